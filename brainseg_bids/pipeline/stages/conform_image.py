@@ -19,7 +19,8 @@ from brainseg_bids.settings import Settings
 # Voxel sizes this close to 1 mm are within the networks' training range, and are kept
 _SPACING_TOLERANCE_MM = 0.105
 MIN_SLAB_THICKNESS_MM = 70
-MAX_SLICE_THICKNESS_MM = 7
+# Clinical protocols reach 8 mm, and headers round that up
+MAX_SLICE_THICKNESS_MM = 8.5
 _DEFAULT_SETTINGS = Settings()
 
 
