@@ -34,20 +34,6 @@ OPTIONAL_VALUES = (
     "wmh",
     "flair_channel",
 )
-# Stage names are public, as Nipype node names. These stages have a function of another name.
-_FUNCTION_NAMES = {
-    "cluster": "cluster_features",
-    "conform": "conform_image",
-    "locate": "localize_brain",
-    "morphology_mask": "compute_morphology_mask",
-    "network_mask": "compute_network_mask",
-    "nonzero_mask": "compute_nonzero_mask",
-    "place_lesion": "resample_lesion_mask",
-    "restore": "resample_to_native",
-    "split_regions": "assign_region_labels",
-    "supplied_mask": "load_brain_mask",
-    "trust_prior": "convert_prior_to_fractions",
-}
 
 
 class PipelineError(ValueError):
@@ -71,10 +57,8 @@ class Stage:
 
     @classmethod
     def from_name(cls, name: str) -> Stage:
-        """Import a stage from the module of ``pipeline.stages`` that is named after it."""
-        function_name = _FUNCTION_NAMES.get(name, name)
-        module = import_module(f"{__package__}.stages.{function_name}")
-        return cls(name, getattr(module, function_name))
+        """Import the function ``name`` from the module ``pipeline.stages.<name>``."""
+        return cls(name, getattr(import_module(f"{__package__}.stages.{name}"), name))
 
     @property
     def inputs(self) -> tuple[str, ...]:

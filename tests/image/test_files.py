@@ -16,7 +16,7 @@ from brainseg_bids import InputError, segment
 from brainseg_bids.image.grids import Grid, resample_volume
 from brainseg_bids.image.reading import open_image
 from brainseg_bids.image.writing import write_image
-from brainseg_bids.pipeline.stages.conform_image import conform_image
+from brainseg_bids.pipeline.stages.conform import conform
 from brainseg_bids.resources import get_available_cpu_count
 from tests.helpers import compute_agreement, load_voxels, make_like_image, run_program, save_image
 
@@ -78,7 +78,7 @@ LOSSLESS = {
 
 @pytest.fixture(scope="module")
 def clean(head):
-    return conform_image(head).conformed
+    return conform(head).conformed
 
 
 def assert_same_working_image(actual, clean):
@@ -89,14 +89,14 @@ def assert_same_working_image(actual, clean):
 @pytest.mark.parametrize("name", LOSSLESS)
 def test_a_lossless_variant_reaches_the_method_unchanged(name, head, clean, tmp_path):
     path = save_image(LOSSLESS[name](head), tmp_path / name)
-    assert_same_working_image(conform_image(path).conformed, clean)
+    assert_same_working_image(conform(path).conformed, clean)
 
 
 @pytest.mark.slow
 def test_all_48_axis_orders_reach_the_method_unchanged(head, clean):
     assert len(ORDERS) == 48
     for order in ORDERS:
-        assert_same_working_image(conform_image(head.as_reoriented(order)).conformed, clean)
+        assert_same_working_image(conform(head.as_reoriented(order)).conformed, clean)
 
 
 def rotate_affine(head):

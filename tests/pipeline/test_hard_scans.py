@@ -8,7 +8,7 @@ from scipy import ndimage
 from brainseg_bids import segment
 from brainseg_bids.bids.demo import DEMO_HEAD
 from brainseg_bids.labels import LESION, Region, Tissue
-from brainseg_bids.pipeline.stages.conform_image import conform_image
+from brainseg_bids.pipeline.stages.conform import conform
 from tests.helpers import compute_dice, load_voxels, make_like_image, save_image
 
 
@@ -98,8 +98,8 @@ def test_the_second_inversion_silences_the_air(head, result, tmp_path):
     )
     inv2 = make_like_image(np.where(uniform == scan, 1000.0, 10), head)
     actual, clean = (
-        load_voxels(conform_image(path, inv2).conformed),
-        load_voxels(conform_image(head).conformed),
+        load_voxels(conform(path, inv2).conformed),
+        load_voxels(conform(head).conformed),
     )
     assert not actual[:8, :8, -8:].any()
     middle = (slice(50, 100),) * 3
@@ -168,5 +168,5 @@ def test_a_supplied_mask_is_kept_exactly_in_any_axis_order(head, result):
 
 def test_contrast_enhancement_is_flagged(head, tmp_path):
     path = save_image(head, tmp_path / "sub-1_ce-gad_T1w.nii")
-    assert conform_image(path).facts["ContrastEnhanced"]
-    assert not conform_image(head).facts["ContrastEnhanced"]
+    assert conform(path).facts["ContrastEnhanced"]
+    assert not conform(head).facts["ContrastEnhanced"]

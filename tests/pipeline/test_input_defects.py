@@ -12,7 +12,7 @@ from brainseg_bids.image.grids import Grid, resample_volume
 from brainseg_bids.image.intensity_checks import check_intensities
 from brainseg_bids.image.reading import read_volume
 from brainseg_bids.image.slice_checks import check_slices
-from brainseg_bids.pipeline.stages.conform_image import conform_image
+from brainseg_bids.pipeline.stages.conform import conform
 from tests.helpers import load_voxels, make_like_image, save_image
 
 SPACING = np.full(3, 1.625)
@@ -41,7 +41,7 @@ def get_warnings(voxels):
 
 
 def test_clean_head_has_no_warning(head):
-    outputs = conform_image(head)
+    outputs = conform(head)
     assert outputs.facts["Warnings"] == []
     assert outputs.sides_known
 
@@ -75,7 +75,7 @@ def test_ambiguous_sides_give_a_warning(reason, head, voxels, tmp_path):
         "both 0": (make_image(voxels, None, None), "scan.nii"),
         "Analyze": (nb.AnalyzeImage(voxels, head.affine), "scan.img"),
     }[reason]
-    outputs = conform_image(save_image(image, tmp_path / name))
+    outputs = conform(save_image(image, tmp_path / name))
     (warning,) = outputs.facts["Warnings"]
     assert reason in warning
     assert not outputs.sides_known
@@ -151,7 +151,7 @@ def test_signed_overflow_is_restored(dtype, slope, overflow, head, voxels, tmp_p
     image = nb.Nifti1Image(expected.view(dtype), head.affine)
     image.header.set_slope_inter(slope, 0)
     nb.save(image, tmp_path / "scan.nii")
-    outputs = conform_image(tmp_path / "scan.nii")
+    outputs = conform(tmp_path / "scan.nii")
     np.testing.assert_array_equal(load_voxels(outputs.native), expected * float(slope))
     assert f"overflowed {dtype}" in outputs.facts["Notes"][0]
 
@@ -170,7 +170,7 @@ def test_mp2rage_range_is_shifted_under_any_name(is_defaced, head, voxels, tmp_p
     stored = expected - 0.5
     if is_defaced:
         expected[:, 80:, :30] = stored[:, 80:, :30] = 0
-    outputs = conform_image(save_image(make_like_image(stored, head), tmp_path / "sub-1_T1w.nii"))
+    outputs = conform(save_image(make_like_image(stored, head), tmp_path / "sub-1_T1w.nii"))
     # Exact zeros within the head are ambiguous in a defaced image
     assert np.mean(np.abs(load_voxels(outputs.native) - expected) > 1e-6) < 1e-3
     assert outputs.facts["Warnings"] == []

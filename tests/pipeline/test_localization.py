@@ -10,8 +10,8 @@ from brainseg_bids import InputError, segment
 from brainseg_bids.image.grids import Grid, get_data, resample_oblique
 from brainseg_bids.pipeline.contrast_check import ContrastRatios, check_contrast
 from brainseg_bids.pipeline.head_pose import check_rotation
-from brainseg_bids.pipeline.stages.conform_image import conform_image
-from brainseg_bids.pipeline.stages.localize_brain import localize_brain
+from brainseg_bids.pipeline.stages.conform import conform
+from brainseg_bids.pipeline.stages.locate import locate
 from brainseg_bids.settings import Settings
 from tests.helpers import compute_agreement, load_voxels
 
@@ -29,7 +29,7 @@ def make_rotation(*degrees):
 
 
 def run_localization(image, contrast="T1w"):
-    return localize_brain(conform_image(image).conformed, Settings(contrast=contrast), 1)
+    return locate(conform(image).conformed, Settings(contrast=contrast), 1)
 
 
 def measure_mask_ml(outputs):

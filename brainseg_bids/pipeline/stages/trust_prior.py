@@ -9,12 +9,12 @@ from brainseg_bids.labels import REGIONS_TO_TISSUES
 from brainseg_bids.pipeline.masker import Masker, find_uncertain_voxels
 
 
-class ConvertPriorToFractionsOutputs(NamedTuple):
+class TrustPriorOutputs(NamedTuple):
     fractions: Image
     unsure: Image
 
 
-def convert_prior_to_fractions(prior: Image, mask: Image) -> ConvertPriorToFractionsOutputs:
+def trust_prior(prior: Image, mask: Image) -> TrustPriorOutputs:
     """Sum the tissue network's probabilities into volume fractions.
 
     Parameters
@@ -27,6 +27,6 @@ def convert_prior_to_fractions(prior: Image, mask: Image) -> ConvertPriorToFract
     masker = Masker.from_mask(mask)
     fractions = REGIONS_TO_TISSUES @ masker.get_region_probabilities(prior).astype(np.float32)
     fractions /= fractions.sum(axis=0)
-    return ConvertPriorToFractionsOutputs(
+    return TrustPriorOutputs(
         masker.unmask(fractions), masker.unmask(find_uncertain_voxels(fractions))
     )

@@ -36,16 +36,16 @@ _REGION_INDICES = [
 ]
 
 
-class AssignRegionLabelsOutputs(NamedTuple):
+class SplitRegionsOutputs(NamedTuple):
     """``best_regions`` holds, for each tissue, the region that it would be in each voxel."""
 
     best_regions: Image
     region_fractions: dict[str, float]
 
 
-def assign_region_labels(
+def split_regions(
     prior: Image, fractions: Image, mask: Image, threads: int, lesion: Image | None = None
-) -> AssignRegionLabelsOutputs:
+) -> SplitRegionsOutputs:
     """Divide each tissue among its regions, in proportion to the prior.
 
     Parameters
@@ -84,7 +84,7 @@ def assign_region_labels(
     region_fractions = {
         r.label: totals[r - 1] / totals[_REGION_INDICES[r.tissue - 1]].sum() for r in Region
     }
-    return AssignRegionLabelsOutputs(
+    return SplitRegionsOutputs(
         masker.grid.make_image(labels.reshape(-1, *masker.grid.shape)),
         {label: float(value) for label, value in region_fractions.items()},
     )

@@ -12,7 +12,7 @@ from brainseg_bids.settings import Settings
 _MARGIN_VOXELS = 4
 
 
-def compute_nonzero_mask(native: Image, conformed: Image, settings: Settings) -> StrippingOutputs:
+def nonzero_mask(native: Image, conformed: Image, settings: Settings) -> StrippingOutputs:
     """Use the nonzero voxels as the brain mask.
 
     Parameters

@@ -16,13 +16,13 @@ from brainseg_bids.pipeline.masker import Masker, find_uncertain_voxels
 from brainseg_bids.settings import Settings
 
 
-class ClusterFeaturesOutputs(NamedTuple):
+class ClusterOutputs(NamedTuple):
     fractions: Image
     unsure: Image
     facts: Metadata
 
 
-def cluster_features(
+def cluster(
     features: Image,
     corrected: Image,
     mask: Image,
@@ -30,7 +30,7 @@ def cluster_features(
     threads: int,
     intensity_scale: float,
     lesion: Image | None = None,
-) -> ClusterFeaturesOutputs:
+) -> ClusterOutputs:
     """Cluster the feature vectors into tissues with a c-means variant.
 
     Parameters
@@ -79,7 +79,7 @@ def cluster_features(
     fractions, metadata = convert_clusters_to_tissues(
         masker, x, intensities, fit, labels.astype(np.uint8), intensity_scale, threads
     )
-    return ClusterFeaturesOutputs(fractions, masker.unmask(unsure), metadata)
+    return ClusterOutputs(fractions, masker.unmask(unsure), metadata)
 
 
 def _initialize_clusters(

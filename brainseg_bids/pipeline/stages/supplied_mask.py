@@ -8,7 +8,7 @@ from brainseg_bids.labels import MIN_BRAIN_VOLUME_ML
 from brainseg_bids.pipeline.masker import MaskOutputs
 
 
-def load_brain_mask(brain_mask: Source, native: Image, conformed: Image) -> MaskOutputs:
+def supplied_mask(brain_mask: Source, native: Image, conformed: Image) -> MaskOutputs:
     """Resample a user-supplied brain mask to the working grid.
 
     Parameters

@@ -24,19 +24,19 @@ MAX_SLICE_THICKNESS_MM = 8.5
 _DEFAULT_SETTINGS = Settings()
 
 
-class ConformImageOutputs(NamedTuple):
+class ConformOutputs(NamedTuple):
     native: Image
     conformed: Image
     sides_known: bool
     facts: Metadata
 
 
-def conform_image(
+def conform(
     t1w: Source,
     inv2: Source | None = None,
     settings: Settings = _DEFAULT_SETTINGS,
     threads: int = 1,
-) -> ConformImageOutputs:
+) -> ConformOutputs:
     """Read and check the primary image, and resample it to the working grid: RAS, about 1 mm.
 
     Parameters
@@ -86,9 +86,7 @@ def conform_image(
         "VoxelSize": grid.spacing.round(4).tolist(),
         "ContrastEnhanced": is_enhanced,
     }
-    return ConformImageOutputs(
-        native, working_grid.make_image(voxels), header_report.sides_known, facts
-    )
+    return ConformOutputs(native, working_grid.make_image(voxels), header_report.sides_known, facts)
 
 
 def _check_coverage(grid: Grid) -> None:

@@ -7,14 +7,12 @@ from brainseg_bids.image.reading import Source, read_mask
 from brainseg_bids.pipeline import Metadata
 
 
-class ResampleLesionMaskOutputs(NamedTuple):
+class PlaceLesionOutputs(NamedTuple):
     lesion: Image
     facts: Metadata
 
 
-def resample_lesion_mask(
-    lesion_mask: Source, native: Image, mask: Image
-) -> ResampleLesionMaskOutputs:
+def place_lesion(lesion_mask: Source, native: Image, mask: Image) -> PlaceLesionOutputs:
     """Resample a user-supplied lesion mask to the brain mask's grid.
 
     Parameters
@@ -29,6 +27,6 @@ def resample_lesion_mask(
     voxels, grid = read_mask(lesion_mask, Grid.from_image(native))
     box = Grid.from_image(mask)
     note = "The lesion was left out of the fit, and its volume is reported apart."
-    return ResampleLesionMaskOutputs(
+    return PlaceLesionOutputs(
         box.make_image(resample_volume(voxels, grid, box) > 0.01), {"Notes": [note]}
     )

@@ -18,7 +18,7 @@ _FIELD_BITS = np.uint32(0xFFFFF800)
 _SLAB_VOXELS = 500_000
 
 
-class ResampleToNativeOutputs(NamedTuple):
+class RestoreOutputs(NamedTuple):
     preproc: Image
     biasfield: Image
     brain: Image
@@ -33,7 +33,7 @@ class ResampleToNativeOutputs(NamedTuple):
     aligned_flair: Image | None
 
 
-def resample_to_native(
+def restore(
     native: Image,
     fractions: Image,
     unsure: Image,
@@ -45,7 +45,7 @@ def resample_to_native(
     flair_channel: Image | None = None,
     brain_mask: Source | None = None,
     lesion_mask: Source | None = None,
-) -> ResampleToNativeOutputs:
+) -> RestoreOutputs:
     """Resample the results to the native grid.
 
     Parameters
@@ -130,7 +130,7 @@ def resample_to_native(
         return make_image_like(voxels.T, native)
 
     gm, wm, csf = map(make_native_image, tissues)
-    return ResampleToNativeOutputs(
+    return RestoreOutputs(
         preproc=make_native_image(corrected),
         biasfield=make_native_image(bias),
         brain=make_native_image((dseg > 0).view(np.uint8)),

@@ -10,7 +10,7 @@ from brainseg_bids.image.grids import Grid, Image, get_data, resample_volume
 from brainseg_bids.image.morphology import find_bounding_box, find_largest_component
 from brainseg_bids.labels import MAX_BRAIN_VOLUME_ML
 from brainseg_bids.pipeline.masker import StrippingOutputs
-from brainseg_bids.pipeline.stages.compute_nonzero_mask import crop_to_mask, find_nonzero_voxels
+from brainseg_bids.pipeline.stages.nonzero_mask import crop_to_mask, find_nonzero_voxels
 from brainseg_bids.settings import Settings
 
 _MIN_MASK_VOLUME_ML = 300
@@ -21,9 +21,7 @@ _MAX_LENGTH_MM = 215
 _MIN_COMPACTNESS = 0.9
 
 
-def compute_morphology_mask(
-    native: Image, conformed: Image, settings: Settings
-) -> StrippingOutputs:
+def morphology_mask(native: Image, conformed: Image, settings: Settings) -> StrippingOutputs:
     """Compute the brain mask by thresholds and morphology, and check its size and shape.
 
     Parameters

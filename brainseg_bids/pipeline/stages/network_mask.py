@@ -33,7 +33,7 @@ _MAX_BONE_FRACTION = 0.7
 _MAX_BONE_INTENSITY = 0.25
 
 
-def compute_network_mask(
+def network_mask(
     prior: Image, coarse_mask: Image, levelled: Image, is_stripped: bool, threads: int
 ) -> MaskOutputs:
     """Compute the brain mask from the tissue network's probabilities.

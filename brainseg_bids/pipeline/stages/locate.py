@@ -24,7 +24,7 @@ _FIELD_DEGREE = 3
 _ROTATED_MARGIN = 6
 
 
-class LocalizeBrainOutputs(NamedTuple):
+class LocateOutputs(NamedTuple):
     conformed: Image
     coarse_mask: Image
     levelled: Image
@@ -33,7 +33,7 @@ class LocalizeBrainOutputs(NamedTuple):
     facts: Metadata
 
 
-def localize_brain(conformed: Image, settings: Settings, threads: int) -> LocalizeBrainOutputs:
+def locate(conformed: Image, settings: Settings, threads: int) -> LocateOutputs:
     """Localize the brain with the coarse network, rotate it upright, and normalize it.
 
     Parameters
@@ -67,7 +67,7 @@ def localize_brain(conformed: Image, settings: Settings, threads: int) -> Locali
     white = resample_volume(field * float(means[Region.CEREBRAL_WM]), coarse, box, extend=True)
     levelled = resample_volume(get_data(conformed), grid, box) / white
     check_contrast(measure_contrast(levelled, box, segmentation, threads), settings.contrast)
-    return LocalizeBrainOutputs(
+    return LocateOutputs(
         conformed,
         coarse.make_image(brain),
         box.make_image(levelled),
