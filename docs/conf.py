@@ -11,12 +11,13 @@ from brainseg_bids.bids.derivatives import _INTERNAL_KEYS
 from brainseg_bids.bids.sidecar import Sidecar
 from brainseg_bids.bids.tables import VOLUME_COLUMNS
 from brainseg_bids.interfaces.specs import MethodInputSpec
+from brainseg_bids.limits import LIMITS, Limit, get_limits
 from brainseg_bids.morphometry.regions import CORTICAL_REGIONS
 from brainseg_bids.pipeline.metadata import METADATA_KEYS, Metadata
 from brainseg_bids.qc import group_table, registration_metrics
 from brainseg_bids.qc.columns import Columns, build_metric_columns
 from brainseg_bids.qc.study import Study
-from brainseg_bids.qc.thresholds import QUALITY_METRICS, get_quality_metrics
+from brainseg_bids.qc.thresholds import QUALITY_METRICS
 from brainseg_bids.settings import PRIMARY_CONTRASTS
 
 project = "brainseg-bids"
@@ -124,8 +125,8 @@ def format_columns(columns: Columns) -> str:
 
 def format_contrast_limits() -> str:
     limits = {
-        name: [get_quality_metrics(contrast)[name].expected for contrast in PRIMARY_CONTRASTS]
-        for name in QUALITY_METRICS
+        name: [get_limits(contrast)[name].format_range() for contrast in PRIMARY_CONTRASTS]
+        for name in LIMITS
     }
     rows = ((name, *cells) for name, cells in limits.items() if len(set(cells)) > 1)
     return format_table(("Name", *PRIMARY_CONTRASTS), rows)
@@ -156,7 +157,10 @@ def build_reference_formatters() -> dict[str, Callable[[], str]]:
         "registration": lambda: format_columns(build_metric_columns(registration)),
         "quality": lambda: format_table(
             ("Name", "Units", "Definition", "Expected of a T1w"),
-            ((name, m.units, m.description, m.expected) for name, m in QUALITY_METRICS.items()),
+            (
+                (name, m.units, m.description, LIMITS.get(name, Limit()).format_range())
+                for name, m in QUALITY_METRICS.items()
+            ),
         ),
         "contrast_limits": format_contrast_limits,
     }

@@ -8,7 +8,8 @@ os.environ["NIPYPE_NO_ET"] = "1"
 from importlib import import_module
 from typing import Any
 
-from brainseg_bids.interfaces.stages import STAGE_INTERFACES, get_stage_interface
+from brainseg_bids.interfaces.stages import get_stage_interface
+from brainseg_bids.interfaces.stages.base import STAGE_INTERFACES
 
 _MODULES = {
     "Segment": "segment",

@@ -1,8 +1,6 @@
 """Statistics that tell whether a segmentation shows a whole, normally formed brain."""
 
 from collections.abc import Mapping
-from math import inf
-from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
@@ -24,79 +22,6 @@ _SYMMETRIC_KINDS = {
     "nuclei_asymmetry": ("thalamus", "caudate", "putamen", "pallidum"),
     "cerebellum_asymmetry": ("cerebellar_cortex", "cerebellar_wm"),
 }
-
-
-class Limit(NamedTuple):
-    """A statistic's range, and the ``warning`` into which ``number_format`` puts its value."""
-
-    low: float
-    high: float
-    number_format: str
-    warning: str
-
-
-_LESION = "The model does not know this anatomy, and a lesion needs a lesion mask: "
-_NONLINEAR = "The intensities may not be proportional to the signal, as after a gamma curve: "
-_ASYMMETRY = _LESION + "the volumes of the left and right {} differ by {{}}"
-LIMITS = {
-    "brain_ml": Limit(
-        600,
-        2000,
-        "{:.0f} mL",
-        "The brain's size is implausible, so the header's voxel size or the mask may be wrong: "
-        "GM and WM hold {}",
-    ),
-    "elongation": Limit(
-        1.15,
-        1.75,
-        "{:.2f}",
-        "The brain's shape is implausible, so the header's voxel size or the mask may be wrong: "
-        "the ratio of its longest to its shortest axis is {}",
-    ),
-    "cerebellum_fraction": Limit(
-        0.07, 0.17, "{:.1%}", "Part of the brain is missing or abnormal: the cerebellum holds {}"
-    ),
-    "wm_asymmetry": Limit(-inf, 0.15, "{:.0%}", _ASYMMETRY.format("cerebral WM")),
-    "cortex_asymmetry": Limit(-inf, 0.12, "{:.0%}", _ASYMMETRY.format("cerebral cortex")),
-    "nuclei_asymmetry": Limit(-inf, 0.3, "{:.0%}", _ASYMMETRY.format("deep nuclei")),
-    "cerebellum_asymmetry": Limit(-inf, 0.25, "{:.0%}", _ASYMMETRY.format("cerebellum")),
-    "gm_density": Limit(
-        -inf, 0.86, "{:.0%}", _LESION + "tissue that resembles GM fills {} of a 26 mm cube"
-    ),
-    "gm_intensity_density": Limit(
-        -inf, 0.86, "{:.0%}", _LESION + "an intensity that resembles GM fills {} of a 26 mm cube"
-    ),
-    "cavity_density": Limit(
-        -inf, 0.67, "{:.0%}", _LESION + "fluid outside the ventricles fills {} of a 26 mm cube"
-    ),
-    "excess_intensity": Limit(
-        -inf,
-        0.2,
-        "{:.0%}",
-        "A lesion or an uncorrected bias field makes a 14 mm cube {} brighter than WM",
-    ),
-    "slab_residual": Limit(
-        -inf,
-        0.45,
-        "{:.0%}",
-        "Some slices are too dark or too bright: their WM differs from the fitted intensity by {}"
-        " of the contrast between GM and WM",
-    ),
-    "t1w_gm_ratio": Limit(0.45, inf, "{:.0%}", _NONLINEAR + "GM is {} as bright as WM"),
-    "t1w_csf_ratio": Limit(-inf, 0.5, "{:.0%}", _NONLINEAR + "CSF is {} as bright as WM"),
-}
-
-
-def check_limits(statistics: Mapping[str, float]) -> list[str]:
-    """Return a warning for each of ``statistics`` that is outside its range in ``LIMITS``."""
-    warnings = []
-    for name, value in statistics.items():
-        low, high, number_format, warning = LIMITS[name]
-        if value < low or value > high:
-            kind, bound = ("minimum", low) if value < low else ("limit", high)
-            sentence = warning.format(number_format.format(value))
-            warnings.append(f"{sentence} ({kind} {number_format.format(bound)}).")
-    return warnings
 
 
 def measure_shape(tissue: np.ndarray, spacing: np.ndarray) -> dict[str, float]:

@@ -1,12 +1,11 @@
-"""Definitions of the quality metrics and volumes, and the limits that give the verdict "check"."""
+"""Definitions of the quality metrics and volumes."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from functools import cache
-from math import inf
+from dataclasses import dataclass
 from typing import Any
 
 from brainseg_bids.labels import Region, Tissue
+from brainseg_bids.limits import LIMITS, check_limits
 from brainseg_bids.settings import DEFAULT_CONTRAST
 from brainseg_bids.structures import STRUCTURES
 
@@ -18,38 +17,15 @@ MAX_STRIPE_PERIOD_MM = 16
 
 @dataclass(frozen=True)
 class QualityMetric:
-    """A metric or volume. ``warning`` describes a scan whose value is outside ``low``, ``high``."""
+    """A metric or volume. ``limits.LIMITS`` has the range of those that have one."""
 
     title: str
     description: str
     units: str = ""
-    low: float = -inf
-    high: float = inf
-    warning: str = ""
-
-    def is_within_limits(self, value: float | None) -> bool:
-        """Return whether ``value`` is within the limits, or is unknown."""
-        return value is None or self.low <= value <= self.high
-
-    def format_warning(self, value: float | None) -> str:
-        """Return the warning, with ``value`` and the limits."""
-        actual = self._append_units(f"{value:.4g}")
-        return f"{self.warning} ({self.title}: {actual}; expected {self.expected})."
 
     @property
     def heading(self) -> str:
         return f"{self.title} ({self.units})" if self.units else self.title
-
-    @property
-    def expected(self) -> str:
-        if self.low == -inf:
-            return "" if self.high == inf else self._append_units(f"at most {self.high:g}")
-        if self.high == inf:
-            return self._append_units(f"at least {self.low:g}")
-        return self._append_units(f"{self.low:g} to {self.high:g}")
-
-    def _append_units(self, text: str) -> str:
-        return f"{text} {self.units}".rstrip()
 
 
 def _define_snr(tissue: str) -> QualityMetric:
@@ -61,8 +37,6 @@ def _define_spacing(direction: str) -> QualityMetric:
         f"Voxel size, {direction}",
         f"The size of a voxel along the axis that is closest to {direction}.",
         "mm",
-        high=2.05,
-        warning="The voxels are too large to resolve the cortex",
     )
 
 
@@ -75,8 +49,6 @@ QUALITY_METRICS = {
         "CJV",
         "Coefficient of joint variation: the MADs of GM and WM, summed, over the gap between "
         "their medians.",
-        high=0.9,
-        warning="Grey and white matter overlap in intensity, from noise, motion or low contrast",
     ),
     "cnr": QualityMetric(
         "CNR",
@@ -91,41 +63,29 @@ QUALITY_METRICS = {
         "Contrast",
         "The difference of the medians of GM and WM, over the median that should be the higher: "
         "WM on a T1w, and GM on a T2w, FLAIR or PDw.",
-        low=0.1,
-        warning="White matter is not clearly brighter than grey matter, so this may not be a T1w",
     ),
     "noise": QualityMetric(
         "Noise",
         "The standard deviation of voxel-to-voxel noise, over the gap between GM and WM.",
-        high=0.3,
-        warning="The image is noisy",
     ),
     "edge_width": QualityMetric(
         "Edge width",
         "The gap between GM and WM, over the intensity gradient where they meet.",
         "mm",
-        high=3.6,
-        warning="The image is blurred",
     ),
     "stripes": QualityMetric(
         "Stripes",
         "The amplitude of the strongest plane wave in the mask with a period under "
         f"{MAX_STRIPE_PERIOD_MM} mm, over the gap between GM and WM.",
-        high=0.2,
-        warning="Stripes run through the image, as a spike in k-space leaves them",
     ),
     "ghosting": QualityMetric(
         "Ghosting",
         "The 95th minus the 25th percentile of the smoothed air above the head, over the median "
         "of the tissue that should be brighter.",
-        high=0.05,
-        warning="The air around the head holds signal, from ghosting, motion or wrap-around",
     ),
     "inu_range": QualityMetric(
         "Bias range",
         "The 95th minus the 5th percentile of the bias field in the mask, over its median.",
-        high=0.8,
-        warning="The bias field is very strong",
     ),
     "spacing_x": _define_spacing("left to right"),
     "spacing_y": _define_spacing("back to front"),
@@ -136,14 +96,10 @@ QUALITY_METRICS = {
     "exposed_wm": QualityMetric(
         "Exposed WM",
         "The fraction of the mask's surface that is WM.",
-        high=0.04,
-        warning="The mask's edge runs through white matter or fat, so the mask may be misplaced",
     ),
     "prior_disagreement": QualityMetric(
         "Disagreement",
         "The fraction of voxels to which the network's prior and the fit give different tissues.",
-        high=0.15,
-        warning="The network and the intensity fit disagree",
     ),
     "unsure_share": QualityMetric(
         "Unsure", "The fraction of the mask in which no tissue clearly prevails."
@@ -154,35 +110,13 @@ QUALITY_METRICS = {
     "gm_of_brain": QualityMetric(
         "GM of brain",
         "GM over the sum of GM and WM.",
-        low=0.45,
-        high=0.72,
-        warning="The balance of grey and white matter is unusual",
     ),
-}
-
-
-# Limits that differ from a T1w's. The other contrasts separate GM from WM less well
-_CONTRAST_LIMITS: dict[str, dict[str, dict[str, Any]]] = {
-    "T2w": {"cjv": {"high": 1.8}, "contrast": {"low": 0.08}, "noise": {"high": 0.35}},
-    "FLAIR": {"cjv": {"high": 2.0}, "contrast": {"low": 0.05}, "noise": {"high": 0.55}},
-    "PDw": {"cjv": {"high": 2.0}, "contrast": {"low": 0.04}, "noise": {"high": 0.45}},
 }
 
 
 def get_contrast(sidecar: Mapping[str, Any]) -> str:
     """Return the contrast of the image that was segmented: "T1w", "T2w", "FLAIR" or "PDw"."""
     return sidecar.get("Contrast", DEFAULT_CONTRAST)
-
-
-@cache
-def get_quality_metrics(contrast: str) -> dict[str, QualityMetric]:
-    """Return ``QUALITY_METRICS`` with the limits for an image of ``contrast``."""
-    if contrast == "T1w":
-        return QUALITY_METRICS
-    warning = f"Grey matter is not clearly brighter than white matter, as it is on a {contrast}"
-    metrics = QUALITY_METRICS | {"contrast": replace(QUALITY_METRICS["contrast"], warning=warning)}
-    changes = _CONTRAST_LIMITS[contrast]
-    return {name: replace(metric, **changes.get(name, {})) for name, metric in metrics.items()}
 
 
 def format_title(name: str) -> str:
@@ -203,9 +137,7 @@ VOLUMES = {
     "gm_ml": QualityMetric("GM", "The volume of grey matter.", "mL"),
     "wm_ml": QualityMetric("WM", "The volume of white matter.", "mL"),
     "csf_ml": QualityMetric("CSF", "The volume of cerebrospinal fluid within the mask.", "mL"),
-    "brain_ml": QualityMetric(
-        "Brain", "The sum of GM and WM.", "mL", 600, 1900, "The size of the brain is unusual"
-    ),
+    "brain_ml": QualityMetric("Brain", "The sum of GM and WM.", "mL"),
     "intracranial_ml": QualityMetric(
         "Intracranial",
         "The volume inside the dura. It is n/a for a stripped scan or a supplied mask.",
@@ -266,12 +198,5 @@ def get_qc_warnings(values: MetricValues, sidecar: Mapping[str, Any]) -> list[st
         warnings.append("A contrast agent was given, so vessels and dura may count as tissue.")
     if None in (values["snr_gm"], values["snr_wm"]):
         warnings.append("Grey or white matter is missing, or has one intensity throughout.")
-    metrics = get_quality_metrics(get_contrast(sidecar))
-    measured = [(metrics[name], value) for name, value in values.items()]
-    # Keyed by warning, so that the three voxel sizes give one sentence
-    exceeded = {
-        metric.warning: metric.format_warning(value)
-        for metric, value in [*measured, (VOLUMES["brain_ml"], sidecar["Volumes"]["Brain"])]
-        if not metric.is_within_limits(value)
-    }
-    return warnings + list(exceeded.values())
+    limited = {name: value for name, value in values.items() if name in LIMITS}
+    return warnings + check_limits(limited, get_contrast(sidecar))

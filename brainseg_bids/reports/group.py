@@ -7,17 +7,13 @@ from urllib.parse import quote
 
 from brainseg_bids.bids.output import OutputDataset
 from brainseg_bids.bids.quality import QualityFiles
+from brainseg_bids.limits import get_limits
 from brainseg_bids.privacy import redact_paths
 from brainseg_bids.qc.columns import Columns
 from brainseg_bids.qc.outliers import OUTLIER_RULES, Outlier
 from brainseg_bids.qc.status import ScanStatus
 from brainseg_bids.qc.study import Study
-from brainseg_bids.qc.thresholds import (
-    QUALITY_METRICS,
-    STRUCTURE_VOLUMES,
-    VOLUMES,
-    get_quality_metrics,
-)
+from brainseg_bids.qc.thresholds import QUALITY_METRICS, STRUCTURE_VOLUMES, VOLUMES
 from brainseg_bids.reports.citation import describe_methods, write_citation
 from brainseg_bids.reports.outlier_notes import update_outlier_notes
 from brainseg_bids.reports.page import format_number, make_anchor, write_page
@@ -102,7 +98,7 @@ def _make_figure_link(study: Study, scan: ScanStatus, name: str) -> str | None:
 
 
 def _build_row(study: Study, scan: ScanStatus, outliers: dict[str, str]) -> dict[str, Any]:
-    limits = get_quality_metrics(scan.contrast or "") | {"brain_ml": VOLUMES["brain_ml"]}
+    limits = get_limits(scan.contrast or "")
     return {
         "name": scan.stem,
         "result": scan.result_hash,
@@ -118,9 +114,7 @@ def _build_row(study: Study, scan: ScanStatus, outliers: dict[str, str]) -> dict
         "ageText": redact_paths(study.get_covariate(scan, "age") or ""),
         "outliers": outliers,
         "exceeded": [
-            name
-            for name, metric in limits.items()
-            if not metric.is_within_limits(scan.values.get(name))
+            name for name, limit in limits.items() if limit.is_exceeded(scan.values.get(name))
         ],
     }
 

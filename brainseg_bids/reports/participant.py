@@ -11,8 +11,9 @@ from brainseg_bids.bids.provenance import SOFTWARE
 from brainseg_bids.bids.quality import QualityFiles
 from brainseg_bids.bids.sidecar import explain_missing_intracranial
 from brainseg_bids.errors import OutputError
+from brainseg_bids.limits import get_limits
 from brainseg_bids.qc.status import ScanStatus, read_scan_statuses
-from brainseg_bids.qc.thresholds import VOLUMES, format_title, get_quality_metrics
+from brainseg_bids.qc.thresholds import QUALITY_METRICS, VOLUMES, format_title
 from brainseg_bids.reports.charts import build_convergence_chart, build_histogram_chart
 from brainseg_bids.reports.citation import describe_methods, write_citation
 from brainseg_bids.reports.cortex_panel import build_cortex_panel, list_atlas_tables
@@ -118,7 +119,8 @@ def _build_section(scan: ScanStatus, thread_count: int) -> dict[str, Any]:
         "note_key": make_note_key(scan),
         "figures": figures,
         "line_colors": select_line_colors(sidecar["Volumes"]),
-        "metrics": get_quality_metrics(scan.contrast or "") | VOLUMES,
+        "metrics": QUALITY_METRICS | VOLUMES,
+        "limits": get_limits(sidecar["Contrast"]),
         "structures": _build_structure_rows(sidecar.get("StructureVolumes") or {}),
         "histogram": figures and build_histogram_chart(figures["Histogram"]),
         "convergence": objective and build_convergence_chart(objective),

@@ -14,7 +14,7 @@ from nipype import IdentityInterface, MapNode, Node, Workflow
 from brainseg_bids import __version__, interfaces
 from brainseg_bids.bids.derivatives import ScanFiles
 from brainseg_bids.interfaces import Conform, Segment
-from brainseg_bids.interfaces.stages import STAGE_INTERFACES
+from brainseg_bids.interfaces.stages.base import STAGE_INTERFACES
 from brainseg_bids.pipeline import PipelineError
 from brainseg_bids.settings import Settings
 from brainseg_bids.workflows import init_brainseg_wf

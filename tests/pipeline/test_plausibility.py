@@ -6,6 +6,7 @@ import pytest
 from brainseg_bids import segment
 from brainseg_bids.algorithms.flat_surface import measure_flat_area
 from brainseg_bids.labels import Tissue
+from brainseg_bids.limits import check_limits
 from brainseg_bids.pipeline import plausibility
 from brainseg_bids.pipeline.stages.check_plausibility import MAX_FLAT_AREA_MM2
 from brainseg_bids.structures import STRUCTURES
@@ -55,13 +56,13 @@ def test_flat_area_of_a_cut_sphere(normal):
 )
 def test_size_and_shape(spacing, causes, result):
     tissue = np.isin(load_voxels(result.dseg), (Tissue.GM, Tissue.WM))
-    warnings = plausibility.check_limits(plausibility.measure_shape(tissue, np.array(spacing)))
+    warnings = check_limits(plausibility.measure_shape(tissue, np.array(spacing)))
     assert [warning.split()[2] for warning in warnings] == causes
 
 
 def test_asymmetry_and_missing_cerebellum():
     volumes = {structure.key: 10.0 for structure in STRUCTURES} | {"left_cerebral_wm": 6.0}
-    missing, asymmetric = plausibility.check_limits(plausibility.measure_proportions(volumes, 1000))
+    missing, asymmetric = check_limits(plausibility.measure_proportions(volumes, 1000))
     assert missing.endswith("the cerebellum holds 4.0% (minimum 7.0%).")
     assert asymmetric.endswith("left and right cerebral WM differ by 50% (limit 15%).")
 
@@ -72,7 +73,7 @@ def test_residuals_show_dim_slices_and_a_bright_mass(result, sphere):
 
     def list_warnings(voxels):
         statistics = plausibility.measure_residuals(voxels, fractions, None, "T1w")
-        return " ".join(plausibility.check_limits(statistics))
+        return " ".join(check_limits(statistics))
 
     assert not list_warnings(image)
     assert "Some slices" in list_warnings(image * np.where(np.arange(90) // 5 == 10, 0.75, 1))

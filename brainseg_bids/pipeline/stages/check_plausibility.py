@@ -7,6 +7,7 @@ import numpy as np
 from brainseg_bids.algorithms.flat_surface import measure_flat_area
 from brainseg_bids.image.grids import Grid, Image, get_data, resample_volume
 from brainseg_bids.image.morphology import dilate_mask
+from brainseg_bids.limits import check_limits
 from brainseg_bids.pipeline import Metadata, plausibility
 from brainseg_bids.settings import Settings
 
@@ -58,7 +59,7 @@ def check_plausibility(
     statistics = measure_statistics(
         conformed, fractions, field, settings.contrast, prior, lesion, structure_fractions, is_cut
     )
-    warnings = plausibility.check_limits(statistics)
+    warnings = check_limits(statistics)
     return CheckPlausibilityOutputs(
         max(zeroed_area_mm2, flat_area) if is_cut else zeroed_area_mm2,
         {"Warnings": warnings},
@@ -82,7 +83,7 @@ def measure_statistics(
     structure_fractions: dict[str, list[float]] | None,
     is_cut: bool,
 ) -> dict[str, float]:
-    """Return the statistics of ``plausibility.LIMITS`` that apply to this result."""
+    """Return the statistics of ``limits.LIMITS`` that apply to this result."""
     box = Grid.from_image(fractions)
     sparse = (slice(None, None, _STRIDE),) * 3
     tissues = np.ascontiguousarray(get_data(fractions)[:, *sparse])
