@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from brainseg_bids.image.grids import get_data
-from brainseg_bids.morphometry.phantom import make_folded_shell
 from brainseg_bids.morphometry.statistics import summarize_labels
 from brainseg_bids.morphometry.thickness import measure_thickness
+from tests.morphometry.shells import make_folded_shell
 
 THICKNESSES_MM = (1.5, 2.0, 2.5, 3.0, 4.0)
 GAPS_MM = {"open": 2.0, "narrow": 0.5, "closed": 0.0}

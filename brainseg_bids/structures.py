@@ -52,9 +52,17 @@ _KINDS = {
     "brain_stem": ((16,), "Brain-Stem", "#779fb0"),
     "extraventricular_csf": ((24,), "CSF", "#3c3c3c"),
 }
+# The one structure whose color differs between the sides
+_RIGHT_PALLIDUM_COLOR = {52: "#0d30ff"}
 STRUCTURES = tuple(
     sorted(
-        Structure(label, f"{side.title()}-{name}" if side else name, color, kind, side)
+        Structure(
+            label,
+            f"{side.title()}-{name}" if side else name,
+            _RIGHT_PALLIDUM_COLOR.get(label, color),
+            kind,
+            side,
+        )
         for kind, (labels, name, color) in _KINDS.items()
         for label, side in zip(labels, SIDES if len(labels) == 2 else ("",), strict=True)
     )

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.polynomial.legendre import legvander
 from scipy import ndimage
 
+from brainseg_bids.image.intensity import apply_cauchy_weights
 from brainseg_bids.image.separable import apply_along_axes
 
 # Wider than any coil's sensitivity range. Dividing by smaller values would amplify noise
@@ -103,9 +104,8 @@ def fit_mixture_field(
         coefficients = solve_field(basis, weights * predicted**2, weights * predicted * x)
         field = (coefficients @ basis).clip(*FIELD_RANGE)
         residual = x / field - predicted
-        weights = sample_weights / (
-            1 + np.square(residual / (3.5 * np.median(np.abs(residual)) + 1e-9))
-        )
+        scale = 3.5 * np.median(np.abs(residual)) + 1e-9
+        weights = apply_cauchy_weights(sample_weights, residual, scale)
     return coefficients, means
 
 

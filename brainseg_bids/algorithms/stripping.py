@@ -92,8 +92,7 @@ class Morphology:
         if not mask.any():
             return mask
         padded = np.pad(mask, margin)
-        start, stop = find_bounding_box(padded)
-        box = make_slices(start - margin, stop + margin)
+        box = make_slices(*find_bounding_box(padded, margin))
         padded[box] = operation(padded[box], radius, spacing=self._spacing)
         return padded[(slice(margin, -margin),) * 3]
 

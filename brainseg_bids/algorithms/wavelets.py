@@ -24,9 +24,9 @@ class Band:
     def filter_volume(self, volume: np.ndarray, wavelet: str, stride: int = 1) -> np.ndarray:
         """Return this band at every ``stride``-th voxel. Approximations keep the image's scale."""
         matrices: list[np.ndarray | None] = [None] * 3
-        for axis, kind in enumerate(self.passes if self.level else ""):
+        for axis, pass_band in enumerate(self.passes if self.level else ""):
             identity = np.eye(volume.shape[axis], dtype=np.float32)
-            kernel = _build_kernel(wavelet, self.level, kind)
+            kernel = _build_kernel(wavelet, self.level, pass_band)
             matrices[axis] = ndimage.convolve1d(identity, kernel, axis=0)[::stride]
         slices = tuple(slice(None, None, stride if matrix is None else 1) for matrix in matrices)
         return apply_along_axes(volume[slices], matrices)
@@ -41,14 +41,14 @@ def list_bands(level_count: int, axis_count: int, *, every_approximation: bool) 
     ]
 
 
-def _build_kernel(wavelet: str, level: int, kind: str) -> np.ndarray:
+def _build_kernel(wavelet: str, level: int, pass_band: str) -> np.ndarray:
     """Return PyWavelets' impulse response, centered on its energy.
 
     An asymmetric wavelet would otherwise move each band by several voxels.
     """
     size = 2 ** (level + 2) * pywt.Wavelet(wavelet).dec_len
     impulse = np.eye(1, size, size // 2)[0]
-    response = pywt.swt(impulse, wavelet, level)[0]["LH".index(kind)] / 2 ** (level / 2)
+    response = pywt.swt(impulse, wavelet, level)[0]["LH".index(pass_band)] / 2 ** (level / 2)
     center = round(np.average(np.arange(size), weights=response**2))
     radius = np.abs(np.flatnonzero(response) - center).max()
     return response[center - radius : center + radius + 1]

@@ -7,7 +7,7 @@ from scipy import ndimage
 
 from brainseg_bids.image.intensity import estimate_reference_intensity
 from brainseg_bids.image.morphology import fill_along_axes
-from brainseg_bids.labels import MAX_BRAIN_VOLUME_ML
+from brainseg_bids.image.skull import is_skull_stripped
 
 _SAMPLE_SPACING_MM = 4.0
 # As a fraction of the range from the darkest voxels to the reference intensity
@@ -59,7 +59,7 @@ def measure_intensities(voxels: np.ndarray, spacing: np.ndarray) -> IntensitySta
     differences = np.abs(interior - adjacent[is_interior])
     return IntensityStatistics(
         floor=floor / reference,
-        is_stripped=bool(positive.size * (steps * spacing).prod() / 1000 <= MAX_BRAIN_VOLUME_ML),
+        is_stripped=is_skull_stripped(sample, steps * spacing),
         saturated_fraction=float(np.mean(abs(interior - plateau) <= _PLATEAU_TOLERANCE * plateau)),
         wrapped_fraction=float(np.mean(differences > _WRAP_STEP * sample.max())),
     )

@@ -4,19 +4,26 @@ import numpy as np
 
 from brainseg_bids.errors import InputError
 from brainseg_bids.image.grids import Grid, get_data
-from brainseg_bids.image.reading import Source, get_filename, read_volume
+from brainseg_bids.image.reading import Source, get_filename, open_image, read_volume
+
+_MAX_ERROR = 0.01
 
 
 def read_labels(source: Source) -> tuple[np.ndarray, Grid]:
     """Read a label image as uint16 (x, y, z), with its grid. Raises ``InputError`` if invalid."""
     image, _ = read_volume(source)
     voxels = get_data(image)
-    # Scaled integers come back a little off
     labels = np.rint(voxels)
-    if not (np.abs(voxels - labels) < 0.01).all() or labels.min() < 0 or labels.max() > 65535:
+    error = np.abs(voxels - labels).max()
+    # A scale factor moves each label by under one step, and leaves it a single stored value
+    is_whole = error < _MAX_ERROR or (
+        error < abs(getattr(open_image(source).dataobj, "slope", 1)) < 1
+        and np.unique(voxels).size == np.unique(labels).size
+    )
+    if not is_whole or labels.min() < 0 or labels.max() > 65535:
         raise InputError(
             "not a label image: its values must be whole numbers from 0 to 65535 (resample labels "
-            "with nearest neighbours)",
+            "with nearest-neighbor interpolation)",
             get_filename(source),
         )
     if not labels.any():

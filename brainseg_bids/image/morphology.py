@@ -41,10 +41,17 @@ def fill_along_axes(mask: np.ndarray) -> np.ndarray:
     return filled
 
 
-def find_bounding_box(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Start and stop of the box around a mask that is not empty."""
+def find_bounding_box(
+    mask: np.ndarray, margin: np.ndarray | float = 0
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the start and stop of the box around a nonempty mask.
+
+    The box extends by at least ``margin`` voxels, or to the edge of the array.
+    """
     spans = [np.flatnonzero(mask.any(axis=others)) for others in ((1, 2), (0, 2), (0, 1))]
-    return np.array([span[0] for span in spans]), np.array([span[-1] + 1 for span in spans])
+    start, last = np.transpose([span[[0, -1]] for span in spans])
+    margin = np.ceil(margin).astype(int)
+    return np.maximum(start - margin, 0), np.minimum(last + 1 + margin, mask.shape)
 
 
 def make_slices(*ends: Iterable[int]) -> tuple[slice, ...]:

@@ -3,6 +3,8 @@
 import gzip
 import os
 import zlib
+from contextlib import suppress
+from itertools import islice
 from math import prod
 from pathlib import Path
 from typing import Any, cast
@@ -22,6 +24,7 @@ Source = str | os.PathLike[str] | SpatialImage
 
 MAX_VOXELS = 700_000_000
 MAX_EXTENT_MM = 700
+_MAX_SEARCHED_FILE_COUNT = 20
 _READ_ERRORS: tuple[Any, ...] = (
     OSError,
     EOFError,
@@ -53,6 +56,10 @@ def open_image(source: Source) -> SpatialImage:
 def _load_file(path: Path) -> SpatialImage:
     if not path.exists():
         raise MissingInputError.from_path(path)
+    if _is_dicom(path):
+        raise InputError("DICOM is not read; convert the series to NIfTI with dcm2niix", path)
+    if path.is_dir():
+        raise InputError("a directory; expected one NIfTI or MGZ file", path)
     try:
         image = _load_gzip_header(path) if _is_gzip_nifti(path) else nb.load(path, mmap=False)
     except _READ_ERRORS as error:
@@ -62,6 +69,16 @@ def _load_file(path: Path) -> SpatialImage:
     if not isinstance(image, SpatialImage):
         raise InputError("not a volume image", path)
     return image
+
+
+def _is_dicom(path: Path) -> bool:
+    """Return whether ``path``, or one of the first files below it, has DICOM's prefix."""
+    if path.is_dir():
+        files = (file for file in path.rglob("*") if file.is_file())
+        return any(map(_is_dicom, islice(files, _MAX_SEARCHED_FILE_COUNT)))
+    with suppress(OSError), path.open("rb") as file:
+        return file.read(132)[128:] == b"DICM"
+    return False
 
 
 def _is_gzip_nifti(source: Source) -> bool:
@@ -156,7 +173,7 @@ def _check_volume(image: SpatialImage) -> None:
     if prod(shape) > MAX_VOXELS:
         raise InputError(f"{prod(shape):,} voxels, over the limit of {MAX_VOXELS:,}")
     if image.get_data_dtype().kind not in "uif":
-        raise InputError("its voxels are complex numbers or colours; a magnitude image is needed")
+        raise InputError("its voxels are complex numbers or colors; a magnitude image is needed")
 
 
 def read_mask(source: Source, native_grid: Grid) -> tuple[np.ndarray, Grid]:

@@ -1,9 +1,8 @@
-"""Repair of values that a magnitude image cannot have: NaN, infinite, negative or nonlinear."""
+"""Repair of values that a magnitude image cannot have: NaN, infinite or negative."""
 
 import numpy as np
 
 from brainseg_bids.errors import InputError
-from brainseg_bids.image.gamma import invert_gamma
 from brainseg_bids.image.grids import Image, get_data, make_image_like
 from brainseg_bids.image.intensity import estimate_reference_intensity
 
@@ -11,16 +10,11 @@ _NEIGHBOR_OFFSETS = np.concatenate([np.eye(3, dtype=int), -np.eye(3, dtype=int)]
 # Interpolation and noise rarely go below 0 by this fraction of the reference intensity
 _UNDERSHOOT = 0.15
 _MAX_UNDERSHOOT_FRACTION = 0.04
+# In Hounsfield units
+_CT_MAX_AIR, _CT_SOFT_TISSUE, _CT_MIN_BONE = -900, (0, 80), 300
 
 
-def repair_intensities(image: Image) -> tuple[Image, list[str], list[str]]:
-    """Return a finite image without a gamma curve, and the notes and warnings on its repair."""
-    image, notes = _replace_invalid_voxels(image)
-    image, warnings = invert_gamma(image)
-    return image, notes, warnings
-
-
-def _replace_invalid_voxels(image: Image) -> tuple[Image, list[str]]:
+def repair_intensities(image: Image) -> tuple[Image, list[str]]:
     """Return a finite image, and notes on what was changed.
 
     An isolated invalid voxel gets the mean of its neighbors. Other non-finite voxels become 0,
@@ -31,10 +25,11 @@ def _replace_invalid_voxels(image: Image) -> tuple[Image, list[str]]:
     if not (voxels.min() >= 0 and voxels.max() < np.inf):
         finite = np.isfinite(voxels)
         negative = finite & (voxels < 0)
-        for count, kind in ((~finite).sum(), "NaN or infinite"), (negative.sum(), "negative"):
+        for count, defect in ((~finite).sum(), "NaN or infinite"), (negative.sum(), "negative"):
             if count:
-                notes.append(f"{count:,} voxels were {kind}, and were not used.")
+                notes.append(f"{count:,} voxels were {defect}, and were not used.")
         voxels = np.where(finite, voxels, np.float32(0))
+        _check_not_ct(voxels)
         _fill_isolated_voxels(voxels, negative | ~finite)
         _check_zero_level(voxels)
         image = make_image_like(voxels, image)
@@ -80,6 +75,21 @@ def undo_signed_overflow(voxels: np.ndarray, slope: float) -> tuple[np.ndarray, 
     return voxels, []
 
 
+def _check_not_ct(voxels: np.ndarray) -> None:
+    sample = voxels[::4, ::4, ::4]
+    head = sample[(sample > _CT_MAX_AIR) & (sample != 0)]
+    if (
+        head.size
+        and np.mean(sample <= _CT_MAX_AIR) > 0.05
+        and np.mean((head > _CT_SOFT_TISSUE[0]) & (head < _CT_SOFT_TISSUE[1])) > 0.3
+        and np.mean(head > _CT_MIN_BONE) > 0.01
+    ):
+        raise InputError(
+            "a CT image: its values are Hounsfield units, with air near -1000 and soft tissue "
+            f"from {_CT_SOFT_TISSUE[0]} to {_CT_SOFT_TISSUE[1]}; an MR image is needed"
+        )
+
+
 def _check_zero_level(voxels: np.ndarray) -> None:
     negative = voxels[voxels < 0]
     if not negative.size or voxels.max() <= 0:
@@ -92,7 +102,7 @@ def _check_zero_level(voxels: np.ndarray) -> None:
         raise InputError(
             f"much of the image is negative ({low.sum():,} voxels, over "
             f"{_MAX_UNDERSHOOT_FRACTION:.0%} of the "
-            "positive ones), so the intensities have been shifted or standardised; use the "
+            "positive ones), so the intensities have been shifted or standardized; use the "
             "original magnitude image"
         )
 

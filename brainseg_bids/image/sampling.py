@@ -11,8 +11,18 @@ def find_largest_channel(values: np.ndarray) -> np.ndarray:
     return np.uint8(len(values)) - ((values == values.max(axis=0)) * ranks).max(axis=0)
 
 
+def divide_among_channels(amounts: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Return each channel's total of ``amounts`` (..., voxel), of shape (channel, ...).
+
+    Each voxel's amount is divided in proportion to ``weights`` (channel, voxel).
+    """
+    return weights @ (amounts / np.maximum(weights.sum(axis=0), 1e-9)).T
+
+
 def sample_channels(volumes: np.ndarray, points: np.ndarray) -> np.ndarray:
     """Interpolate trilinearly. Points outside the volumes get the nearest edge's values.
+
+    ``registration.sampling`` is faster on many points, but takes about a second to compile.
 
     Parameters
     ----------

@@ -8,7 +8,6 @@ import numpy as np
 from scipy import linalg, ndimage
 
 from brainseg_bids.image.grids import get_data, resample_volume
-from brainseg_bids.image.morphology import find_bounding_box, make_slices
 from brainseg_bids.longitudinal.visits import Visit
 from brainseg_bids.registration.groupwise import (
     center_transforms,
@@ -39,15 +38,13 @@ class Head(NamedTuple):
     @classmethod
     def from_visit(cls, visit: Visit) -> Head:
         """Crop a visit's image to its brain mask plus a margin that contains the skull."""
-        voxels, grid = Volume.from_image(visit.maps["preproc"])
-        mask = get_data(visit.maps["dseg"]) > 0
-        start, stop = find_bounding_box(mask)
-        margin = np.ceil(_HEAD_MARGIN_MM / grid.spacing).astype(int)
-        start, stop = (start - margin).clip(0), (stop + margin).clip(0, grid.shape)
-        box, slices = grid.crop(start, stop), make_slices(start, stop)
+        image, mask = Volume.from_image(visit.maps["preproc"]), get_data(visit.maps["dseg"]) > 0
+        margin = _HEAD_MARGIN_MM / image.grid.spacing
+        voxels, box = image.crop_to_mask(mask, margin)
+        brain = Volume(mask, image.grid).crop_to_mask(mask, margin).voxels
         return cls(
-            Volume(np.ascontiguousarray(voxels[slices], np.float32).clip(0), box),
-            Volume(mask[slices].astype(np.float32), box).downsample(_MASK_SPACING_MM),
+            Volume(np.ascontiguousarray(voxels, np.float32).clip(0), box),
+            Volume(brain.astype(np.float32), box).downsample(_MASK_SPACING_MM),
         )
 
 

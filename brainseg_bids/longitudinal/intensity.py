@@ -5,6 +5,7 @@ from scipy import ndimage
 
 from brainseg_bids.algorithms.bias import FIELD_RANGE
 from brainseg_bids.image.grids import Grid, resample_volume
+from brainseg_bids.image.intensity import apply_cauchy_weights
 from brainseg_bids.image.morphology import dilate_mask, gather_voxels
 from brainseg_bids.registration.fields import HESSIAN_ELEMENTS, average_neighbors, compute_gradient
 
@@ -166,7 +167,7 @@ def compute_robust_weights(differences: np.ndarray) -> np.ndarray:
     """Return a weight from 0 to 1 for each voxel of `differences`, of shape (visit, voxel)."""
     magnitudes = np.abs(differences).max(axis=0)
     scale = _OUTLIER_SCALE * max(float(np.median(magnitudes[::7])), 1e-3)
-    return 1 / (1 + np.square(magnitudes / scale))
+    return apply_cauchy_weights(1, magnitudes, scale)
 
 
 def _compute_gradient_energy(

@@ -99,9 +99,7 @@ def measure_thickness(
             "no_cortex", f"No voxel has a label of the cerebral cortex, {CORTEX_LABELS}."
         )
 
-    start, stop = find_bounding_box(cortex_mask)
-    margin = np.ceil(MAX_THICKNESS_MM / native.spacing).astype(int)
-    start, stop = np.maximum(start - margin, 0), np.minimum(stop + margin, native.shape)
+    start, stop = find_bounding_box(cortex_mask, MAX_THICKNESS_MM / native.spacing)
     box, cropped = make_slices(start, stop), native.crop(start, stop)
     canonical = cropped.to_canonical()
     working = canonical.rescale(1.0)

@@ -39,11 +39,11 @@ _RANGES = {
 
 
 def measure_contrast(
-    levelled: np.ndarray, box: Grid, segmentation: CoarseSegmentation, thread_count: int
+    normalized: np.ndarray, box: Grid, segmentation: CoarseSegmentation, thread_count: int
 ) -> ContrastRatios:
-    """Measure ``levelled``, the bias-corrected image (x, y, z) on ``box``."""
+    """Measure ``normalized``, the bias-corrected image (x, y, z) on ``box``."""
     grid = box.rescale(_SAMPLE_SPACING_MM)
-    image = resample_volume(levelled, box, grid)
+    image = resample_volume(normalized, box, grid)
     resample = partial(resample_volume, source=segmentation.grid, target=grid)
     coarse = segmentation.probabilities * segmentation.brain
     probabilities = np.stack(map_in_threads(resample, coarse, thread_count))

@@ -39,11 +39,10 @@ def average_run_files(
         image, header_report = read_volume(path)
         spacing, name = Grid.from_image(image).spacing, Path(path).name
         try:
-            image, _, repair_warnings = repair_intensities(image)
+            image, _ = repair_intensities(image)
             # Averaging would hide a defect of one run from the pipeline's own checks
             defects = [
                 *(header_report.warnings if index else ()),
-                *repair_warnings,
                 *check_slices(get_data(image), spacing),
                 *check_intensities(get_data(image), spacing, contrast),
             ]

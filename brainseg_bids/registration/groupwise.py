@@ -11,9 +11,12 @@ import numpy as np
 from scipy import linalg, ndimage
 
 from brainseg_bids.image.grids import Grid
+from brainseg_bids.image.intensity import apply_cauchy_weights
 from brainseg_bids.registration.fields import compute_gradient
 from brainseg_bids.registration.sampling import interpolate_volume
 from brainseg_bids.registration.volumes import Volume
+
+type Model = Literal["rigid", "affine"]
 
 _MAX_ITERATIONS = 30
 _TOLERANCE_VOXELS = 0.002
@@ -93,7 +96,7 @@ def register_group(
     images: Sequence[Volume],
     masks: Sequence[Volume],
     matrices: Sequence[np.ndarray],
-    model: Literal["rigid", "affine"],
+    model: Model,
     levels_mm: Sequence[float],
 ) -> list[np.ndarray]:
     """Refine the transforms from the mean space to each image, by robust least squares.
@@ -107,7 +110,7 @@ def register_group(
     matrices : sequence of ndarray of shape (4, 4)
         The initial transforms, from RAS points of the mean space to those of each image, in mm.
     model : {"rigid", "affine"}
-        The kind of transform that is composed with each of `matrices`.
+        The transform that is composed with each of `matrices`.
     levels_mm : sequence of float
         The voxel size of each level, from coarse to fine.
 
@@ -122,7 +125,7 @@ def register_group(
         pairs = zip(masks, matrices, strict=True)
         weights = np.mean([transform_volume(mask, m, grid) for mask, m in pairs], axis=0)
         for _ in range(_MAX_ITERATIONS):
-            steps = _compute_steps(smoothed, matrices, grid, weights, _GENERATORS[model])
+            steps = _compute_steps(smoothed, matrices, grid, weights, model)
             matrices = [
                 matrix @ grid.affine @ linalg.expm(step) @ np.linalg.inv(grid.affine)
                 for matrix, step in zip(matrices, steps, strict=True)
@@ -145,7 +148,7 @@ def _compute_steps(
     matrices: Sequence[np.ndarray],
     grid: Grid,
     weights: np.ndarray,
-    generators: np.ndarray,
+    model: Model,
 ) -> np.ndarray:
     """Return each image's Gauss-Newton step, of shape (image, 4, 4), in voxels. They sum to 0."""
     region = weights > 0
@@ -161,10 +164,22 @@ def _compute_steps(
     residuals = mean[region] - resampled[:, region]
     magnitudes = np.abs(residuals).max(axis=0)
     scale = _OUTLIER_SCALE * np.median(magnitudes) + 1e-6
-    robust_weights = weights[region] / (1 + np.square(magnitudes / scale))
-    points = np.vstack([np.nonzero(region), np.ones(len(magnitudes))])
-    products = (compute_gradient(mean, 1)[:, None, region] * points).reshape(12, -1)
+    robust_weights = apply_cauchy_weights(weights[region], magnitudes, scale)
+    return solve_affine_steps(mean, region, residuals, robust_weights, model)
+
+
+def solve_affine_steps(
+    image: np.ndarray, region: np.ndarray, residuals: np.ndarray, weights: np.ndarray, model: Model
+) -> np.ndarray:
+    """Return the Gauss-Newton steps of a linear transform, of shape (step, 4, 4), in voxels.
+
+    Each explains one row of `residuals` (step, voxel) by the gradient of `image`. `residuals` and
+    `weights` hold the voxels of the mask `region`.
+    """
+    generators = _GENERATORS[model]
+    points = np.vstack([np.nonzero(region), np.ones(len(weights))])
+    products = (compute_gradient(image, 1)[:, None, region] * points).reshape(12, -1)
     design = generators.reshape(-1, 12) @ products
-    weighted = design * robust_weights
+    weighted = design * weights
     parameters = np.linalg.lstsq(weighted @ design.T, weighted @ residuals.T)[0]
     return np.pad(np.tensordot(parameters.T, generators, 1), [(0, 0), (0, 1), (0, 0)])

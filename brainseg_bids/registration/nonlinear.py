@@ -23,7 +23,7 @@ from brainseg_bids.registration.fields import (
     integrate_velocity_field,
     solve_field_update,
 )
-from brainseg_bids.registration.groupwise import compute_coordinates
+from brainseg_bids.registration.groupwise import compute_coordinates, solve_affine_steps
 from brainseg_bids.registration.itk import TO_LPS, make_reference_image
 from brainseg_bids.registration.sampling import interpolate_volume
 from brainseg_bids.registration.volumes import Volume
@@ -172,13 +172,10 @@ def _match_moments(level: _Level) -> np.ndarray:
 def _update_affine(level: _Level, affine: np.ndarray) -> np.ndarray:
     prediction, weights = level.predict_target(affine)
     target, grid = level.target
-    gradient = compute_gradient((prediction + target) / 2, 1).reshape(3, 1, -1)
-    points = np.vstack([np.indices(grid.shape).reshape(3, -1), np.ones(target.size)])
-    design = (gradient * points).reshape(12, -1)
-    weighted = design * weights.ravel()
-    step = np.linalg.lstsq(weighted @ design.T, weighted @ (target - prediction).ravel())[0]
-    update = np.eye(4) + np.vstack([step.reshape(3, 4), np.zeros(4)])
-    return affine @ grid.affine @ update @ np.linalg.inv(grid.affine)
+    mean, region = (prediction + target) / 2, weights > 0
+    residuals = (target - prediction)[None, region]
+    (step,) = solve_affine_steps(mean, region, residuals, weights[region], "affine")
+    return affine @ grid.affine @ (np.eye(4) + step) @ np.linalg.inv(grid.affine)
 
 
 def _estimate_velocity(

@@ -19,12 +19,16 @@ class Volume(NamedTuple):
         """Return the array and grid of a 3D image."""
         return cls(get_data(image), Grid.from_image(image))
 
+    def crop_to_mask(self, mask: np.ndarray, margin: np.ndarray | float) -> Volume:
+        """Crop to the bounding box of `mask` plus `margin` voxels, if `mask` is not empty."""
+        if not mask.any():
+            return self
+        start, stop = find_bounding_box(mask, margin)
+        return Volume(self.voxels[make_slices(start, stop)], self.grid.crop(start, stop))
+
     def crop_zeros(self, margin: int) -> Volume:
         """Crop to the bounding box of the nonzero voxels, plus `margin` voxels."""
-        is_nonzero = self.voxels != 0
-        start, stop = find_bounding_box(is_nonzero) if is_nonzero.any() else np.zeros((2, 3), int)
-        start, stop = (start - margin).clip(0), (stop + margin).clip(1, self.grid.shape)
-        return Volume(self.voxels[make_slices(start, stop)], self.grid.crop(start, stop))
+        return self.crop_to_mask(self.voxels != 0, margin)
 
     def downsample(self, spacing_mm: float) -> Volume:
         """Average into voxels of at least `spacing_mm`, stored in the order closest to RAS."""

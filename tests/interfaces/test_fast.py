@@ -133,8 +133,6 @@ def test_a_single_pdw_has_ascending_classes(anatomy, tmp_path):
     phantom = anatomy.simulate_scan(noise=3, stripped=True)
     # The root lowers a T2w's contrast to that of a PDw, with CSF still the brightest
     voxels = np.sqrt(load_voxels(phantom.scans["T2w"]))
-    # Without noise, the spacing of the levels would show the root as a gamma curve
-    voxels *= np.random.default_rng(0).uniform(0.99, 1.01, voxels.shape)
     pdw = make_like_image(voxels, phantom.mask)
     interface = FAST(in_files=save_image(pdw, tmp_path / "scan.nii"), img_type=3)
     labels = load_voxels(Path(interface.run(cwd=tmp_path).outputs.tissue_class_map))

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from brainseg_bids.image.grids import get_data
-from brainseg_bids.morphometry.phantom import Shell, make_folded_shell
 from brainseg_bids.morphometry.statistics import summarize_labels
 from brainseg_bids.morphometry.thickness import ThicknessUnavailable, measure_thickness
+from tests.morphometry.shells import Shell, make_folded_shell
 
 get_shell = cache(make_folded_shell)
 WM, CORTEX, VENTRICLE, CEREBELLUM, PUTAMEN, HIPPOCAMPUS, CSF = 2, 3, 4, 8, 12, 17, 24

@@ -10,6 +10,7 @@ from scipy import ndimage
 from brainseg_bids import InputError, segment
 from brainseg_bids.image.grids import Grid, resample_volume
 from brainseg_bids.image.intensity_checks import check_intensities
+from brainseg_bids.image.label_maps import read_labels
 from brainseg_bids.image.reading import read_volume
 from brainseg_bids.image.slice_checks import check_slices
 from brainseg_bids.pipeline.stages.conform import conform
@@ -201,3 +202,43 @@ def test_warning_reaches_the_result(head, voxels, result):
     assert (actual.verdict, actual.facts["SidesKnown"]) == ("check", False)
     assert "opposite handedness" in actual.warnings[0]
     assert (result.verdict, result.warnings, result.facts["SidesKnown"]) == ("pass", [], True)
+
+
+@pytest.mark.parametrize("factor", [0.37, 0.9, 1.37])
+@pytest.mark.parametrize("dtype", [np.int16, np.float16])
+def test_rescaled_intensities_are_used_as_stored(factor, dtype, head, voxels):
+    stored = np.float32(dtype(np.rint(factor * np.rint(voxels / 8))))
+    outputs = conform(make_like_image(stored, head))
+    assert np.array_equal(load_voxels(outputs.native), stored)
+    assert outputs.facts["Warnings"] == []
+
+
+@pytest.mark.parametrize("air_noise", [0, 10])
+def test_ct_is_named(air_noise):
+    radius = np.linalg.norm(np.indices((64, 64, 64)) - 31.5, axis=0)
+    units = np.select([radius < 24, radius < 26, radius < 28], [35, 1200, 20], -1000)
+    units = units + np.random.default_rng(0).normal(0, 1, units.shape) * air_noise
+    with pytest.raises(InputError, match="a CT image"):
+        conform(nb.Nifti1Image(np.float32(units), np.diag([3, 3, 3, 1])))
+
+
+@pytest.mark.parametrize("path", [".", "series", "series/IM0001"])
+def test_dicom_is_named(path, tmp_path):
+    (tmp_path / "series").mkdir()
+    (tmp_path / "series" / "IM0001").write_bytes(bytes(128) + b"DICM" + bytes(400))
+    with pytest.raises(InputError, match="dcm2niix"):
+        read_volume(tmp_path / path)
+
+
+@pytest.mark.parametrize("label_count", [12, 116, 200])
+def test_labels_with_a_scale_factor_are_rounded_unless_interpolated(label_count, tmp_path):
+    def save_scaled(values):
+        image = nb.Nifti1Image(np.uint8(np.rint(values * 255 / label_count)), np.eye(4))
+        image.header.set_slope_inter(label_count / 255, 0)
+        nb.save(image, tmp_path / "labels.nii.gz")
+        return tmp_path / "labels.nii.gz"
+
+    values = np.linspace(0, label_count, 1000).reshape(10, 10, 10)
+    assert np.array_equal(read_labels(save_scaled(values.round()))[0], values.round())
+    with pytest.raises(InputError, match="not a label image"):
+        read_labels(save_scaled(values))

@@ -33,10 +33,10 @@ def test_a_bold_volume(anatomy):
         (lambda v: v[:, :, 40], "single slice"),
         (lambda v: np.stack([v, v], -1), "4D"),
         (lambda v: v + 1j, "complex"),
-        (lambda v: (v - v[v > v.mean()].mean()) / v.std(), "standardised"),
-        (lambda v: (v - v.mean()) / v.std(), "standardised"),
-        (lambda v: (v - v[v > 0].mean()) * (v > 0), "standardised"),
-        (lambda v: 2 * v / v.max() - 1, "standardised"),
+        (lambda v: (v - v[v > v.mean()].mean()) / v.std(), "standardized"),
+        (lambda v: (v - v.mean()) / v.std(), "standardized"),
+        (lambda v: (v - v[v > 0].mean()) * (v > 0), "standardized"),
+        (lambda v: 2 * v / v.max() - 1, "standardized"),
     ],
 )
 def test_a_corrupted_head_is_refused(corrupt, cause, head):

@@ -15,10 +15,10 @@ from brainseg_bids.bids.cortex import MorphometryFiles
 from brainseg_bids.cli import app, tools
 from brainseg_bids.labels import LESION
 from brainseg_bids.morphometry import cortex
-from brainseg_bids.morphometry.phantom import make_folded_shell
 from brainseg_bids.morphometry.regions import PARCELS
 from brainseg_bids.workflows import init_brainseg_wf
 from tests.helpers import load_voxels, make_like_image, run_program
+from tests.morphometry.shells import make_folded_shell
 from tests.running import copy_study, get_first_scan_files, read_file_stamps, run_participant_level
 
 pytestmark = pytest.mark.slow

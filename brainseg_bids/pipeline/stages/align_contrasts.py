@@ -46,16 +46,16 @@ def align_contrasts(
         Images of the same head, on any grid.
     """
     box, inside = Grid.from_image(mask), get_data(mask) > 0
-    t1w = resample_volume(get_data(conformed), Grid.from_image(conformed), box)
+    primary = resample_volume(get_data(conformed), Grid.from_image(conformed), box)
     channels, notes, warnings, movement = {}, [], [], {}
     for suffix, source in {"T2w": t2w, "FLAIR": flair, "PDw": pdw}.items():
         if source is None:
             continue
         image, header_report = read_volume(source)
         try:
-            image, repair_notes, defects = repair_intensities(image)
+            image, repair_notes = repair_intensities(image)
             aligned = register_rigid(
-                get_data(image).clip(0), Grid.from_image(image), t1w, box, inside
+                get_data(image).clip(0), Grid.from_image(image), primary, box, inside
             )
             coverage = float(np.isfinite(aligned.voxels[inside]).mean())
             _check_alignment(coverage, aligned.mutual_information_ratio)
@@ -65,7 +65,7 @@ def align_contrasts(
         movement[suffix] = round(aligned.mean_displacement_mm, 2)
         notes += [f"{suffix}: {note}" for note in header_report.notes + repair_notes]
         voxels, spacing = get_data(image), Grid.from_image(image).spacing
-        defects += check_slices(voxels, spacing) + check_intensities(voxels, spacing, suffix)
+        defects = check_slices(voxels, spacing) + check_intensities(voxels, spacing, suffix)
         warnings += [f"{suffix}: {warning}" for warning in header_report.warnings + defects]
         if coverage < 0.99:
             notes.append(f"The {suffix} covers {coverage:.0%} of the mask; the rest is T1w alone.")

@@ -9,7 +9,11 @@ from scipy import ndimage
 
 from brainseg_bids.image.grids import Grid, Image, get_data, resample_volume
 from brainseg_bids.image.morphology import dilate_mask, find_largest_component
-from brainseg_bids.image.sampling import find_largest_channel, sample_channels
+from brainseg_bids.image.sampling import (
+    divide_among_channels,
+    find_largest_channel,
+    sample_channels,
+)
 from brainseg_bids.labels import Region, Tissue
 from brainseg_bids.networks.contract import STRUCTURE_GROUPS
 from brainseg_bids.parallel import map_in_threads, split_into_chunks
@@ -134,8 +138,7 @@ def assign_structures(
             scaled = tissue_weights[:, None] * weights
             best = find_largest_channel(scaled)
             labels[row][indices] = _LABELS[parts].take(best * np.uint8(len(SIDES)) + is_right)
-            scale = amounts[row] / np.maximum(scaled.sum(axis=0), 1e-9)
-            totals[row, parts] = scaled @ (sides * scale).T
+            totals[row, parts] = divide_among_channels(sides * amounts[row], scaled)
         return totals
 
     # Most voxels are not subdivided, and a chunk of those has few parts

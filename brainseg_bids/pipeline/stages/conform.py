@@ -54,7 +54,7 @@ def conform(
     grid = Grid.from_image(native)
     _check_coverage(grid)
     native, shift_notes = mp2rage.shift_unit1_range(native)
-    native, repair_notes, repair_warnings = repair_intensities(native)
+    native, repair_notes = repair_intensities(native)
     notes = [*header_report.notes, *shift_notes]
     spacing = grid.to_canonical().spacing
     working_grid = grid.to_canonical().rescale(
@@ -74,19 +74,16 @@ def conform(
         notes.append("The second inversion was used to silence the background.")
     if is_enhanced := "_ce-" in Path(get_filename(t1w)).name:
         notes.append("The scan is contrast-enhanced: bright vessels and dura may count as tissue.")
-    facts: Metadata = {
+    metadata: Metadata = {
         "Notes": notes + repair_notes,
-        "Warnings": [
-            *header_report.warnings,
-            *slice_warnings,
-            *repair_warnings,
-            *intensity_warnings,
-        ],
+        "Warnings": header_report.warnings + slice_warnings + intensity_warnings,
         "Contrast": settings.contrast,
         "VoxelSize": grid.spacing.round(4).tolist(),
         "ContrastEnhanced": is_enhanced,
     }
-    return ConformOutputs(native, working_grid.make_image(voxels), header_report.sides_known, facts)
+    return ConformOutputs(
+        native, working_grid.make_image(voxels), header_report.sides_known, metadata
+    )
 
 
 def _check_coverage(grid: Grid) -> None:

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import nibabel as nb
 import numpy as np
-from scipy import ndimage
 
 from brainseg_bids.algorithms.bias import LegendreBasis, extrapolate_bias_field, fit_mixture_field
 from brainseg_bids.image.grids import Grid, Image, get_data, resample_oblique, resample_volume
 from brainseg_bids.image.morphology import find_bounding_box, gather_voxels
+from brainseg_bids.image.skull import is_skull_stripped
 from brainseg_bids.labels import Region
 from brainseg_bids.networks.contract import SIZE_MULTIPLE
 from brainseg_bids.networks.inference import Network
@@ -51,11 +51,7 @@ def locate(conformed: Image, settings: Settings, threads: int) -> LocateOutputs:
     conformed = _rotate_upright(conformed, segmentation)
     grid, coarse, brain = Grid.from_image(conformed), segmentation.grid, segmentation.brain
     coarse_image = resample_volume(get_data(conformed), grid, coarse)
-    field, means = _estimate_bias_field(coarse_image, segmentation.probabilities, brain)
-
-    outside_brain = ~ndimage.binary_dilation(brain, iterations=3)
-    bright = coarse_image > 0.35 * field * means[Region.CEREBRAL_WM]
-    is_stripped = bool((bright & outside_brain).sum() < 0.02 * brain.sum())
+    bias_field, means = _estimate_bias_field(coarse_image, segmentation.probabilities, brain)
 
     start, stop = grid.find_bounding_box(coarse.crop(*find_bounding_box(brain)))
     size = -(-(stop - start + 2 * _MARGIN_MM) // SIZE_MULTIPLE) * SIZE_MULTIPLE
@@ -64,15 +60,17 @@ def locate(conformed: Image, settings: Settings, threads: int) -> LocateOutputs:
     centroid = nb.affines.apply_affine(to_grid, np.argwhere(brain).mean(axis=0))
     start = (start + stop - size + (2 * centroid > start + stop - 1)) // 2
     box = grid.crop(start, start + size)
-    white = resample_volume(field * float(means[Region.CEREBRAL_WM]), coarse, box, extend=True)
-    levelled = resample_volume(get_data(conformed), grid, box) / white
-    check_contrast(measure_contrast(levelled, box, segmentation, threads), settings.contrast)
+    wm_intensity = resample_volume(
+        bias_field * float(means[Region.CEREBRAL_WM]), coarse, box, extend=True
+    )
+    normalized = resample_volume(get_data(conformed), grid, box) / wm_intensity
+    check_contrast(measure_contrast(normalized, box, segmentation, threads), settings.contrast)
     return LocateOutputs(
         conformed,
         coarse.make_image(brain),
-        box.make_image(levelled),
-        coarse.make_image(field),
-        is_stripped,
+        box.make_image(normalized),
+        coarse.make_image(bias_field),
+        is_skull_stripped(coarse_image / bias_field, coarse.spacing, brain),
         _describe_rotation(get_directions(coarse) @ segmentation.rotation),
     )
 
@@ -95,11 +93,11 @@ def _rotate_upright(conformed: Image, segmentation: CoarseSegmentation) -> Image
 
 def _describe_rotation(rotation: np.ndarray) -> Metadata:
     warnings, sides_known = check_rotation(rotation)
-    facts: Metadata = {"Warnings": warnings, "HeadRotation": rotation.round(3).tolist()}
+    metadata: Metadata = {"Warnings": warnings, "HeadRotation": rotation.round(3).tolist()}
     # True would overrule the header checks
     if not sides_known:
-        facts["SidesKnown"] = False
-    return facts
+        metadata["SidesKnown"] = False
+    return metadata
 
 
 def _estimate_bias_field(

@@ -8,6 +8,7 @@ from brainseg_bids.algorithms import stripping
 from brainseg_bids.errors import InputError
 from brainseg_bids.image.grids import Grid, Image, get_data, resample_volume
 from brainseg_bids.image.morphology import find_bounding_box, find_largest_component
+from brainseg_bids.image.skull import is_skull_stripped
 from brainseg_bids.labels import MAX_BRAIN_VOLUME_ML
 from brainseg_bids.pipeline.masker import StrippingOutputs
 from brainseg_bids.pipeline.stages.nonzero_mask import crop_to_mask, find_nonzero_voxels
@@ -40,6 +41,7 @@ def morphology_mask(native: Image, conformed: Image, settings: Settings) -> Stri
     if head is None or head.white_matter.sum() * coarse.voxel_ml < _MIN_WM_VOLUME_ML:
         _raise_mask_error("no bright white matter was found, so this may not be a T1-weighted head")
 
+    # Morphology would erode a brain that has nothing around it
     if np.percentile(head.depth[head.white_matter], 5) < _MAX_STRIPPED_DEPTH_MM:
         mask = find_largest_component(find_nonzero_voxels(native, conformed))
         if mask.sum() * grid.voxel_ml > MAX_BRAIN_VOLUME_ML:
@@ -57,12 +59,9 @@ def morphology_mask(native: Image, conformed: Image, settings: Settings) -> Stri
     _check_mask(brain, head, mm)
     if np.mean(head.depth[brain] < stripping.SKIN_MM) > 0.01:
         _raise_mask_error("it reaches the skin")
-    box = grid.crop(
-        *grid.find_bounding_box(coarse.crop(*np.add(find_bounding_box(brain), [[-3], [3]])))
-    )
-    return StrippingOutputs(
-        crop_to_mask(resample_volume(brain, coarse, box) >= 0.5, box), {}, is_stripped=False
-    )
+    box = grid.crop(*grid.find_bounding_box(coarse.crop(*find_bounding_box(brain, 3))))
+    mask_image = crop_to_mask(resample_volume(brain, coarse, box) >= 0.5, box)
+    return StrippingOutputs(mask_image, {}, is_skull_stripped(image, coarse.spacing, brain))
 
 
 def _check_mask(brain: np.ndarray, head: stripping.HeadEstimate, mm: float) -> None:

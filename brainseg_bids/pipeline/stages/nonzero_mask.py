@@ -5,6 +5,7 @@ import numpy as np
 from brainseg_bids.errors import InputError
 from brainseg_bids.image.grids import Grid, Image, get_data, resample_volume
 from brainseg_bids.image.morphology import fill_holes, find_bounding_box, make_slices
+from brainseg_bids.image.skull import is_skull_stripped
 from brainseg_bids.labels import MAX_BRAIN_VOLUME_ML
 from brainseg_bids.pipeline.masker import StrippingOutputs
 from brainseg_bids.settings import Settings
@@ -25,22 +26,17 @@ def nonzero_mask(native: Image, conformed: Image, settings: Settings) -> Strippi
         The method's options.
     """
     mask, grid = find_nonzero_voxels(native, conformed), Grid.from_image(conformed)
-    volume_ml = mask.sum() * grid.voxel_ml
-    if volume_ml <= MAX_BRAIN_VOLUME_ML:
+    if is_stripped := is_skull_stripped(mask, grid.spacing):
         note = "No mask was made: every voxel that is not zero counts as brain."
     elif settings.cluster.clusters == 4:
         note = "No mask was made: scalp and neck count as tissue, so these are not brain volumes."
     else:
         raise InputError(
-            f"mask=none keeps {volume_ml:.0f} mL, too much for a brain (limit "
+            f"mask=none keeps {mask.sum() * grid.voxel_ml:.0f} mL, too much for a brain (limit "
             f"{MAX_BRAIN_VOLUME_ML} mL); choose another mask, or a "
             "method that takes clusters=4"
         )
-    return StrippingOutputs(
-        crop_to_mask(mask, grid),
-        {"Notes": [note]},
-        is_stripped=bool(volume_ml <= MAX_BRAIN_VOLUME_ML),
-    )
+    return StrippingOutputs(crop_to_mask(mask, grid), {"Notes": [note]}, is_stripped)
 
 
 def find_nonzero_voxels(native: Image, conformed: Image) -> np.ndarray:
@@ -53,9 +49,5 @@ def find_nonzero_voxels(native: Image, conformed: Image) -> np.ndarray:
 
 def crop_to_mask(mask: np.ndarray, grid: Grid) -> Image:
     """Crop ``mask`` to its bounding box plus a margin for filters."""
-    start, stop = find_bounding_box(mask)
-    start, stop = (
-        np.maximum(start - _MARGIN_VOXELS, 0),
-        np.minimum(stop + _MARGIN_VOXELS, grid.shape),
-    )
+    start, stop = find_bounding_box(mask, _MARGIN_VOXELS)
     return grid.crop(start, stop).make_image(mask[make_slices(start, stop)].copy())

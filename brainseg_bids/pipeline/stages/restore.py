@@ -113,8 +113,8 @@ def restore(
                 structures[slices] += choice * (labels == np.uint8(tissue))
         if wmh_fractions is not None:
             steps = resample_volume(get_data(wmh_fractions), box, slab) * _QUANTIZATION_STEPS
-            white = tissues[Tissue.WM - 1][slices]
-            np.minimum(np.rint(steps) / _QUANTIZATION_STEPS, white, out=wmh[slices])
+            wm_fraction = tissues[Tissue.WM - 1][slices]
+            np.minimum(np.rint(steps) / _QUANTIZATION_STEPS, wm_fraction, out=wmh[slices])
         if flair_channel is not None:
             flair[slices] = resample_volume(get_data(flair_channel), box, slab, order=3).clip(0)
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from brainseg_bids.image.grids import Image
-from brainseg_bids.image.sampling import find_largest_channel
+from brainseg_bids.image.sampling import divide_among_channels, find_largest_channel
 from brainseg_bids.labels import CLASS_COUNT, Region, Tissue
 from brainseg_bids.parallel import map_in_threads, split_into_chunks
 from brainseg_bids.pipeline.masker import Masker, select_regions
@@ -75,7 +75,7 @@ def split_regions(
         for row, indices in enumerate(_REGION_INDICES):
             tissue_weights = weights[indices]
             labels[row][voxels] = indices[0] + 1 + find_largest_channel(tissue_weights)
-            totals[indices] = tissue_weights @ (tissues[row][voxels] / tissue_weights.sum(axis=0))
+            totals[indices] = divide_among_channels(tissues[row][voxels], tissue_weights)
         return totals
 
     totals = np.sum(
