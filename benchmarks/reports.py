@@ -15,8 +15,8 @@ from pathlib import Path
 import numpy as np
 from playwright.sync_api import sync_playwright
 
-from brainseg_bids.bids.derivatives import ScanFiles
-from brainseg_bids.bids.output import OutputDataset
+from brainseg_bids.derivatives.dataset import OutputDataset
+from brainseg_bids.derivatives.scan_files import ScanFiles
 from tests.helpers import build_command
 from tests.studies import SyntheticStudy
 

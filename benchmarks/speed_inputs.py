@@ -8,8 +8,8 @@ from pathlib import Path
 import nibabel as nb
 import numpy as np
 
-from brainseg_bids.bids.derivatives import ScanFiles
-from brainseg_bids.bids.output import OutputDataset
+from brainseg_bids.derivatives.dataset import OutputDataset
+from brainseg_bids.derivatives.scan_files import ScanFiles
 from brainseg_bids.image.grids import Grid, get_data, resample_volume
 from brainseg_bids.registration.templates import fetch_templates
 from tests.helpers import build_command, write_dataset

@@ -16,9 +16,9 @@ import numpy as np
 from scipy import fft, ndimage
 
 from brainseg_bids import InputError, segment
-from brainseg_bids.bids.derivatives import ScanFiles
+from brainseg_bids.derivatives.scan_files import ScanFiles
+from brainseg_bids.derivatives.status import ScanStatus
 from brainseg_bids.image.morphology import find_bounding_box
-from brainseg_bids.qc.status import ScanStatus
 from brainseg_bids.reports import write_single_report
 
 MAX_VOXEL_MM = 1.3

@@ -1,5 +1,8 @@
 """Parsing of BIDS file names."""
 
+import re
+from collections.abc import Mapping
+
 # Entities whose value is an integer, in which zero padding has no meaning
 INDEX_ENTITIES = ("run", "echo", "flip", "inv", "chunk")
 
@@ -26,3 +29,17 @@ def remove_run_entity(stem: str) -> str:
 def applies_to(general: dict[str, str], specific: dict[str, str]) -> bool:
     """Return whether ``specific`` has every entity of ``general``, with the same value."""
     return general.items() <= specific.items()
+
+
+def get_run_index(stem: str) -> int:
+    """Return the value of the ``run`` entity of ``stem``, or 0."""
+    return int(re.sub(r"[^0-9]", "", parse_entities(stem).get("run", "")) or 0)
+
+
+def normalize_atlas_entities(entities: Mapping[str, str]) -> dict[str, str]:
+    """Spell ``desc-100Parcels7Networks`` as TemplateFlow's newer ``seg-7n_scale-100``."""
+    result = dict(entities)
+    if match := re.fullmatch(r"([0-9]+)Parcels([0-9]+)Networks", result.get("desc", "")):
+        del result["desc"]
+        result |= {"seg": f"{match[2]}n", "scale": match[1]}
+    return result

@@ -41,8 +41,11 @@ def write_json(path: Path, content: object) -> None:
     write_text(path, format_json(content))
 
 
-def read_json(path: Path) -> dict[str, Any]:
+def read_json(path: Path, *, strict: bool = True) -> dict[str, Any]:
     """Read a JSON object in UTF-8 or UTF-16, with or without a byte order mark.
+
+    Without ``strict``, an empty file is an empty object, and strings may hold control characters
+    and undecodable bytes, which scanners and editors write into free-text fields.
 
     Raises
     ------
@@ -50,15 +53,27 @@ def read_json(path: Path) -> dict[str, Any]:
         If the file is missing, is not JSON, or does not hold an object.
     """
     try:
+        data = path.read_bytes()
+        text = data.decode(json.detect_encoding(data), "strict" if strict else "replace")
         # Python and MATLAB write NaN and Infinity, which JSON lacks
-        content = json.loads(path.read_bytes(), parse_constant=lambda _: None)
+        content = json.loads(
+            text if strict else text.strip() or "{}", parse_constant=lambda _: None, strict=strict
+        )
     except FileNotFoundError:
         raise MissingInputError.from_path(path) from None
     except (OSError, ValueError) as error:
         raise InputError(f"not readable as JSON in UTF-8 ({error})", path) from None
     if not isinstance(content, dict):
-        raise InputError("the JSON must be an object, in braces", path)
+        raise InputError(f"the JSON must be an object, not a {type(content).__name__}", path)
     return content
+
+
+def try_read_json(path: Path) -> dict[str, Any]:
+    """Read a JSON object, or return an empty one if the file is absent or invalid."""
+    try:
+        return read_json(path)
+    except InputError:
+        return {}
 
 
 def get_file_stamp(path: Path) -> str:
@@ -77,3 +92,14 @@ def compute_sha256(path: Path) -> str:
 def _compute_cached_sha256(path: str, stamp: str) -> str:
     with open(path, "rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def compute_identifier(*parts: object) -> str:
+    """Hash ``parts`` into a short identifier, so that paths need not be stored."""
+    return hashlib.sha256(os.fsencode("\0".join(map(str, parts)))).hexdigest()[:16]
+
+
+def compute_digest(content: object) -> str:
+    """Hash JSON-serializable ``content`` into 13 characters."""
+    # The letter keeps a spreadsheet from reading 123e45 as a number
+    return "h" + hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:12]

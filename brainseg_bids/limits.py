@@ -1,6 +1,6 @@
 """The limits beyond which a result gets a warning, and the verdict that warnings give."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from math import inf
 from typing import NamedTuple
@@ -120,6 +120,14 @@ LIMITS = {
     "gm_of_brain": Limit(
         0.45, 0.72, "{:.3g}", "The balance of GM and WM is unusual: GM is {} of their sum"
     ),
+    # Of ``--longitudinal``, where the age is unknown
+    "head_size_change": Limit(
+        -inf,
+        0.3,
+        "{:.1f}%",
+        "The age is unknown, so growth cannot be told from scanner drift, and neither was "
+        "removed; give it in participants.tsv: the head's volume differs by {} between visits",
+    ),
 }
 # The other contrasts separate GM from WM less well: maximum CJV, minimum contrast, maximum noise
 _CONTRAST_BOUNDS = {"T2w": (1.8, 0.08, 0.35), "FLAIR": (2.0, 0.05, 0.55), "PDw": (2.0, 0.04, 0.45)}
@@ -156,3 +164,9 @@ def check_limits(statistics: Mapping[str, float | None], contrast: str = "T1w") 
 def get_verdict(warnings: Iterable[str]) -> str:
     """Return "check" if there is any warning, and otherwise "pass"."""
     return "check" if any(warnings) else "pass"
+
+
+def format_verdict(heading: str, warnings: Sequence[str]) -> list[str]:
+    """Return the terminal's lines: ``heading``, marked unless it passes, and ``warnings``."""
+    mark = "" if (verdict := get_verdict(warnings)) == "pass" else f" ({verdict})"
+    return [heading + mark, *(f"  warning: {text}" for text in warnings)]

@@ -113,6 +113,7 @@ def stage_names(
         "check_plausibility",
         "restore",
         "measure_volumes",
+        "check_quality",
     ]
     if "flair" not in supplied:
         names = [name for name in names if name != "predict_lesions"]

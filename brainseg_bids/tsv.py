@@ -1,10 +1,14 @@
-"""Tab-separated text in which no cell is a spreadsheet formula."""
+"""Reading tab-separated text, and writing it so that no cell is a spreadsheet formula."""
 
 import csv
 import io
 import math
 import re
 from collections.abc import Iterable
+from itertools import zip_longest
+from pathlib import Path
+
+from brainseg_bids.errors import InputError, MissingInputError
 
 MISSING_VALUE = "n/a"
 _FORMULA_PREFIXES = ("=", "+", "-", "@")
@@ -39,3 +43,64 @@ def format_tsv(rows: Iterable[Iterable[object]], float_format: str = "") -> str:
         [format_cell(value, float_format) for value in row] for row in rows
     )
     return text.getvalue()
+
+
+def read_tsv(
+    path: Path, id_column: str, known_columns: Iterable[str] = ()
+) -> tuple[list[str], dict[int, dict[str, str]]]:
+    """Return the column names and the rows by line number, without empty rows and columns.
+
+    ``id_column`` and ``known_columns`` are lower-case names that match in any letter case.
+
+    Raises
+    ------
+    InputError
+        If the file is not UTF-8, lacks ``id_column``, or has a ragged row or a stray quote.
+    """
+    records = _read_records(path)
+    names = {id_column, *known_columns}
+    header = records.pop(min(records)) if records else []
+    header = [name.lower() if name.lower() in names else name for name in header]
+    column_names = list(filter(None, header))
+    if id_column not in column_names:
+        raise InputError(f"the first line must name a column {id_column}, between tabs", path)
+    if len(set(column_names)) < len(column_names):
+        duplicate = max(column_names, key=column_names.count)
+        raise InputError(f"two columns have the same name, {duplicate}", path)
+    rows = {}
+    for line_number, cells in records.items():
+        named_cells = list(zip_longest(header, cells))
+        rows[line_number] = {name: cell for name, cell in named_cells if name}
+        # Which cell is missing or extra cannot be determined, so the whole row is unreliable
+        if any(cell is None if name else cell for name, cell in named_cells):
+            raise InputError(
+                f"line {line_number} does not have one cell for each of the {len(column_names)} "
+                "columns in the header; separate cells with tabs, and write n/a for unknown values",
+                path,
+            )
+    return column_names, rows
+
+
+def _read_records(path: Path) -> dict[int, list[str]]:
+    records, line_number = {}, 1
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            reader = csv.reader(file, delimiter="\t", strict=True)
+            for cells in reader:
+                # Two stray quotes would otherwise merge the rows between them into one cell
+                if any("\t" in cell and "\n" in cell for cell in cells):
+                    raise csv.Error("a quoted cell spans several rows")
+                if any(stripped := [cell.strip() for cell in cells]):
+                    records[line_number] = stripped
+                line_number = reader.line_num + 1
+    except FileNotFoundError:
+        raise MissingInputError.from_path(path) from None
+    except UnicodeError as error:
+        raise InputError(f"not readable as tab-separated text in UTF-8 ({error})", path) from None
+    except csv.Error as error:
+        raise InputError(
+            f"line {line_number} has a stray quote ({error}); enclose the whole cell in quotes, "
+            "and double each quote inside it",
+            path,
+        ) from None
+    return records

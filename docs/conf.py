@@ -7,17 +7,18 @@ from importlib import import_module
 from typing import Any
 
 from brainseg_bids import __version__, interfaces
-from brainseg_bids.bids.derivatives import _INTERNAL_KEYS
-from brainseg_bids.bids.sidecar import Sidecar
-from brainseg_bids.bids.tables import VOLUME_COLUMNS
+from brainseg_bids.derivatives.scan_files import _INTERNAL_KEYS
+from brainseg_bids.derivatives.sidecar import Sidecar
+from brainseg_bids.derivatives.tables import VOLUME_COLUMNS
+from brainseg_bids.group import tables as group_table
+from brainseg_bids.group.columns import Columns, build_metric_columns
+from brainseg_bids.group.study import Study
 from brainseg_bids.interfaces.specs import MethodInputSpec
 from brainseg_bids.limits import LIMITS, Limit, get_limits
 from brainseg_bids.morphometry.regions import CORTICAL_REGIONS
+from brainseg_bids.outputs.spaces.output import REGISTRATION_METRICS
 from brainseg_bids.pipeline.metadata import METADATA_KEYS, Metadata
-from brainseg_bids.qc import group_table, registration_metrics
-from brainseg_bids.qc.columns import Columns, build_metric_columns
-from brainseg_bids.qc.study import Study
-from brainseg_bids.qc.thresholds import QUALITY_METRICS
+from brainseg_bids.qc.definitions import QUALITY_METRICS
 from brainseg_bids.settings import PRIMARY_CONTRASTS
 
 project = "brainseg-bids"
@@ -39,6 +40,12 @@ SIDECAR_DESCRIPTIONS = {
     "StructureVolumes": "In mL, by keys such as `left_hippocampus`. Empty without structures",
     "Contrast": "The primary image's contrast: T1w, T2w, FLAIR or PDw",
     "Warnings": 'The reasons to distrust the volumes. Any entry gives the verdict "check"',
+    "OutputWarnings": "Those of `Warnings` that optional outputs have added, by output",
+    "Quality": "The [quality measures](quality.md), by name",
+    "Scanner": "The scanner's maker, model and field strength, from the raw sidecar",
+    "Protocol": "Further fields of the raw sidecar, used to flag a change between visits. The "
+    "serial number is stored as a hash",
+    "RunDisplacements": "With `--average-runs`, each run's motion from the first, in mm",
     "Notes": "What was assumed about the input, or repaired",
     "Incomplete": "Whether part of the brain lies outside the image",
     "SidesKnown": "False if left and right are in doubt. Sided volumes are then `null`",
@@ -137,10 +144,9 @@ def build_reference_formatters() -> dict[str, Callable[[], str]]:
     # These columns read the study only for their cells, so it needs no data
     study = object.__new__(Study)
     shared = group_table._build_status_columns(study) | group_table._build_provenance_columns()
-    volumes = group_table.GROUP_TABLES["volumes"](study)
+    volumes = group_table.VOLUME_TABLE_COLUMNS
     registration = {
-        f"<template>_{suffix}": metric
-        for suffix, (_, metric) in registration_metrics._METRICS.items()
+        f"<template>_{suffix}": metric for suffix, (_, metric) in REGISTRATION_METRICS.items()
     }
     return {
         "sidecar": format_sidecar_reference,
@@ -149,7 +155,7 @@ def build_reference_formatters() -> dict[str, Callable[[], str]]:
         "volumes": lambda: format_columns(
             {name: column for name, column in volumes.items() if name not in QUALITY_METRICS}
         ),
-        "structures": lambda: format_columns(group_table.GROUP_TABLES["structures"](study)),
+        "structures": lambda: format_columns(group_table.STRUCTURE_TABLE_COLUMNS),
         "parcels": lambda: format_table(
             ("Region", "Labels of `desc-parcels_dseg`"),
             ((region.key, ", ".join(map(str, region.labels))) for region in CORTICAL_REGIONS),

@@ -3,11 +3,11 @@
 import nibabel as nb
 import numpy as np
 
-from brainseg_bids.api import Job, Segmentation
-from brainseg_bids.bids.maps import NATIVE_MAPS
+from brainseg_bids.api import Job, Segmentation, saving
 from brainseg_bids.cli import participant
-from brainseg_bids.execution import tasks
+from brainseg_bids.derivatives.maps import NATIVE_MAPS
 from brainseg_bids.labels import Region
+from brainseg_bids.pipeline.metadata import merge_metadata
 from brainseg_bids.settings import Settings
 from brainseg_bids.structures import STRUCTURES
 
@@ -32,9 +32,15 @@ def install_fake_segmentation(monkeypatch, **metadata):
             "RegionVolumes": {region.label: 1.0 for region in Region},
             "StructureVolumes": {item.key: float(item.label) for item in STRUCTURES},
             "Incomplete": False,
+            "Quality": {},
         }
         maps = {name: make_scan(value) for name in NATIVE_MAPS}
-        return Segmentation(maps, facts | metadata, job.stem, tuple(map(str, job.inputs.values())))
+        return Segmentation(
+            maps,
+            merge_metadata(job.metadata, facts | metadata),
+            job.stem,
+            tuple(map(str, job.inputs.values())),
+        )
 
     def resolve_any_contrast(method, changes, model, supplied, contrast="T1w"):
         # No network runs, so one file serves for the hash of every contrast's model
@@ -43,4 +49,4 @@ def install_fake_segmentation(monkeypatch, **metadata):
     monkeypatch.setattr(Job, "run", run_job)
     monkeypatch.setattr(participant, "resolve_settings", resolve_any_contrast)
     monkeypatch.setattr(participant, "write_participant_report", lambda output, subject: "")
-    monkeypatch.setattr(tasks, "write_scan_figures", lambda *arguments: None)
+    monkeypatch.setattr(saving, "write_scan_figures", lambda *arguments: None)

@@ -2,8 +2,8 @@
 
 import shutil
 
-from brainseg_bids.bids.derivatives import ScanFiles
 from brainseg_bids.cli import app
+from brainseg_bids.derivatives.scan_files import ScanFiles
 
 FIRST, SECOND = "sub-01", "sub-02_ses-a_run-01"
 

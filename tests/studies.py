@@ -10,9 +10,10 @@ import nibabel as nb
 import numpy as np
 import pandas as pd
 
-from brainseg_bids.bids.output import OutputDataset
-from brainseg_bids.bids.quality import QualityFiles, compute_result_hash
 from brainseg_bids.cli import app
+from brainseg_bids.derivatives.dataset import OutputDataset
+from brainseg_bids.derivatives.quality import QualityFiles
+from brainseg_bids.derivatives.sidecar import compute_result_hash
 from brainseg_bids.files import read_json, write_json
 from brainseg_bids.structures import STRUCTURES
 from tests.helpers import load_voxels, make_like_image, write_dataset
@@ -88,8 +89,8 @@ class SyntheticStudy:
         for name in "figures", "overview", "thumbnail":
             os.link(source.get_path(name), target.get_path(name))
         for path in self._map_paths:
-            ending = path.name.removeprefix(self.template.stem).replace("_T1w.", f"_{contrast}.")
-            os.link(path, files.directory / f"{stem}{ending}")
+            suffix = path.name.removeprefix(self.template.stem).replace("_T1w.", f"_{contrast}.")
+            os.link(path, files.directory / f"{stem}{suffix}")
         return files
 
     def add_failure(self, stem, cause):

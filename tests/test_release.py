@@ -1,4 +1,4 @@
-"""Compatibility with release 0.1.0: public names, stored files and the demo head's volumes."""
+"""Compatibility with earlier releases: public names, stored files and the demo head's volumes."""
 
 import json
 import tarfile
@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from brainseg_bids.bids.output import OutputDataset
 from brainseg_bids.cli import app, tools
+from brainseg_bids.derivatives.dataset import OutputDataset
 from brainseg_bids.networks.contract import ModelSpec
 from brainseg_bids.networks.inference import Network
 from tests.helpers import read_rows
@@ -48,7 +48,11 @@ def test_every_released_name_exists():
         for name in names
         if name not in actual.get(group, ())
     ]
-    assert missing == []
+    # The changelog gives the upgrade step of each
+    assert missing == [
+        ("brainseg-bids", "--bids-database-dir"),
+        ("Boutiques ids", "bids_database_dir"),
+    ]
 
 
 def test_group_level_reads_stored_derivatives(stored_study):
@@ -84,15 +88,47 @@ def test_participant_level_says_how_to_finish_stored_study(stored_study, capfd):
     assert read_anat_files(stored_study) == expected
 
 
-@pytest.mark.parametrize("ending", ["dseg.tsv", "label-GM_probseg.nii.gz"])
-def test_damage_to_stored_derivatives_is_detected(stored_study, ending):
+@pytest.mark.parametrize("suffix", ["dseg.tsv", "label-GM_probseg.nii.gz"])
+def test_damage_to_stored_derivatives_is_detected(stored_study, suffix):
     (files,) = OutputDataset(stored_study / "out").find_completed_scans()
     sidecar = files.read_sidecar()
     assert files.find_damage(sidecar) is None
     assert "/" not in sidecar["Command"]
-    path = files.directory / f"sub-01_{ending}"
+    path = files.directory / f"sub-01_{suffix}"
     path.write_bytes(path.read_bytes()[:-100]) if path.suffix == ".gz" else path.unlink()
     assert path.name in files.find_damage(sidecar)
+
+
+@pytest.fixture
+def format_2_study(tmp_path):
+    with tarfile.open(DATA_DIRECTORY / "derivatives_format2.tar.xz") as archive:
+        archive.extractall(tmp_path)
+    return tmp_path
+
+
+def test_every_group_table_of_format_2_keeps_its_cells(format_2_study):
+    expected = {path: read_rows(path) for path in format_2_study.glob("out/group_*.tsv")}
+    assert len(expected) == 6
+    for path in expected:
+        path.unlink()
+    assert run_level(format_2_study, "group") == 0
+    for path, rows in expected.items():
+        actual = [{name: row[name] for name in rows[0]} for row in read_rows(path)]
+        assert actual == rows, path.name
+
+
+def test_the_report_of_format_2_shows_every_output(format_2_study):
+    assert run_level(format_2_study, "participant", "--reports-only") == 0
+    page = (format_2_study / "out/sub-01.html").read_text()
+    for text in "Left lateral", "Registration to MNI152", "_seg-halves_", 'class="flicker"':
+        assert text in page
+    assert "damaged" not in page
+
+
+def test_replacing_a_result_of_format_2_finds_every_file_of_its_outputs(format_2_study):
+    files = OutputDataset(format_2_study / "out").get_scan_files("sub-01_ses-1")
+    files.remove()
+    assert list(files.directory.iterdir()) == []
 
 
 def test_evaluate_keeps_released_columns(stored_study):

@@ -7,7 +7,7 @@ from brainseg_bids.api.job import Job
 from brainseg_bids.api.result import Segmentation
 from brainseg_bids.image.reading import Source
 from brainseg_bids.methods import DEFAULT_METHOD
-from brainseg_bids.postprocessing.morphometry import check_morphometry_supported
+from brainseg_bids.outputs.cortex.step import check_morphometry_supported
 from brainseg_bids.resources import get_available_cpu_count
 
 __all__ = ["Job", "Segmentation", "segment"]

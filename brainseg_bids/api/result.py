@@ -8,13 +8,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from brainseg_bids.bids.derivatives import ScanFiles
+from brainseg_bids.derivatives.reruns import is_result_current
+from brainseg_bids.derivatives.scan_files import ScanFiles
 from brainseg_bids.image.grids import Image
 from brainseg_bids.labels import Tissue
-from brainseg_bids.postprocessing.morphometry import (
-    MorphometryOutput,
-    write_morphometry,
-)
+from brainseg_bids.limits import get_verdict
+from brainseg_bids.outputs.cortex.step import MorphometryStep, write_morphometry
 from brainseg_bids.resources import get_available_cpu_count
 
 if TYPE_CHECKING:
@@ -112,7 +111,7 @@ class Segmentation:
     @property
     def verdict(self) -> str:
         """The status: "check" if there is any warning, otherwise "pass"."""
-        return "check" if self.warnings or self.incomplete else "pass"
+        return get_verdict(self.warnings)
 
     def to_table(self) -> DataFrame:
         """Return every volume as one pandas table.
@@ -121,7 +120,7 @@ class Segmentation:
         "cortex"), ``name``, ``volume_ml``, ``thickness_mm``, ``verdict`` and ``note``. An unknown
         value is NaN, and ``note`` gives the reason. The levels overlap, so do not sum across them.
         """
-        from brainseg_bids.postprocessing.volume_table import build_volume_table
+        from brainseg_bids.api.volume_table import build_volume_table
 
         cortex = self.morphometry.metadata if self.morphometry else {}
         return build_volume_table(self.facts | cortex, self.verdict)
@@ -135,12 +134,12 @@ class Segmentation:
 
     def plot(self, depth: float = 0.55, *, contours: bool = True, axes: Axes | None = None) -> Axes:
         """Draw the contours in three planes. ``depth`` runs from 0 to 1 through the brain."""
-        from brainseg_bids.reports import notebook
+        from brainseg_bids.figures import notebook
 
         return notebook.plot_segmentation(self.maps, self.facts, depth, contours, axes)
 
     def _repr_png_(self) -> bytes:
-        from brainseg_bids.reports import notebook
+        from brainseg_bids.figures import notebook
 
         return notebook.render_png(self.maps, self.facts)
 
@@ -154,8 +153,8 @@ class Segmentation:
         files = ScanFiles(Path(folder), self.stem, self.facts["Contrast"])
         files.check_inputs_not_overwritten(self.input_paths)
         thread_count = threads or get_available_cpu_count()
-        if overwrite or not files.is_current(self.facts["Provenance"]):
+        if overwrite or not is_result_current(files, lambda _: self.facts["Provenance"]):
             files.write(self.maps, self.facts, thread_count)
-        if self.morphometry and (overwrite or not MorphometryOutput().is_current(files)):
+        if self.morphometry and (overwrite or not MorphometryStep().is_current(files)):
             write_morphometry(files, self.morphometry, thread_count)
         return files

@@ -1,1 +1,1 @@
-"""Finding inputs, and naming and writing outputs."""
+"""Finding the inputs in a raw BIDS dataset."""

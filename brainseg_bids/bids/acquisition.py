@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from brainseg_bids.bids.provenance import compute_identifier
+from brainseg_bids.files import compute_identifier
 
 _SCANNER_FIELDS = ("Manufacturer", "ManufacturersModelName", "MagneticFieldStrength")
 # A change of one between visits is flagged

@@ -5,8 +5,8 @@ from typing import Any, Literal
 
 from brainseg_bids.files import read_json, write_json
 
-# The first version that allows "+" in a label
-BIDS_VERSION = "1.10.1"
+# The first version that has the atlas entity
+BIDS_VERSION = "1.11.0"
 DESCRIPTION_FILENAME = "dataset_description.json"
 
 

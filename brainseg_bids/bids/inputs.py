@@ -4,7 +4,7 @@ import logging
 from collections import defaultdict
 from pathlib import Path
 
-from brainseg_bids.bids import companions
+from brainseg_bids.bids import associated_files
 from brainseg_bids.bids.acquisition import describe_acquisition
 from brainseg_bids.bids.filters import Filters
 from brainseg_bids.bids.layout import BIDSFile, Layout, check_dataset, check_name
@@ -12,7 +12,6 @@ from brainseg_bids.bids.participants import read_listed_labels
 from brainseg_bids.bids.primary_images import (
     T1W_SUFFIXES,
     get_contrast,
-    get_scan_stem,
     select_best_contrast,
     select_t1w_images,
 )
@@ -121,7 +120,7 @@ class _ScanFinder:
             return select_t1w_images(self._apply_filters(t1w_images))
         if self.query.require_t1w or self.query.contrasts:
             return []
-        return select_best_contrast(self._apply_filters(candidates), self.query.output_directory)
+        return select_best_contrast(self._apply_filters(candidates), self.query.has_result)
 
     def _add_session(
         self,
@@ -159,32 +158,32 @@ class _ScanFinder:
         subject_primaries: list[BIDSFile],
     ) -> Scan:
         """``sources`` maps each image that the scan may use to its dataset's name and itself."""
-        scan = Scan(get_scan_stem(primary), {"t1w": primary.path}, contrast=get_contrast(primary))
+        scan = Scan(primary.stem, {"t1w": primary.path}, contrast=get_contrast(primary))
         try:
             if self.query.validate:
                 check_name(primary)
             images: dict[str, BIDSFile | None] = {"t1w": primary}
             for suffix in self.query.contrasts:
                 candidates = self._apply_filters(self._list_candidates(*labels))
-                images[CONTRASTS[suffix]] = companions.find_contrast_image(
+                images[CONTRASTS[suffix]] = associated_files.find_contrast_image(
                     primary, suffix, candidates
                 )
             if primary.suffix == "UNIT1":
                 raw_images = [image for name, image in sources.values() if name == "raw"]
-                images["inv2"] = companions.find_second_inversion(primary, raw_images)
+                images["inv2"] = associated_files.find_second_inversion(primary, raw_images)
             brain_masks = [
                 image
                 for name, image in sources.values()
-                if name != "raw" and companions.BRAIN_MASK_PATTERN.search(image.name)
+                if name != "raw" and associated_files.BRAIN_MASK_PATTERN.search(image.name)
             ]
             # fMRIPrep's users keep lesion masks beside the raw scan
             lesion_masks = [
                 image
                 for _, image in sources.values()
-                if companions.LESION_MASK_PATTERN.search(image.name)
+                if associated_files.LESION_MASK_PATTERN.search(image.name)
             ]
             for key, masks in (("brain_mask", brain_masks), ("lesion_mask", lesion_masks)):
-                images[key] = companions.find_mask(primary, masks, subject_primaries)
+                images[key] = associated_files.find_mask(primary, masks, subject_primaries)
         except InputError as error:
             scan.error = error.with_path(primary.path)
             return scan
@@ -234,9 +233,11 @@ def _warn_of_unused_images(scan: Scan, session_scans: list[Scan], images: list[B
     """Log each lesion mask or inversion that ``scan`` lacks and no scan of its session uses."""
     is_uniform = scan.inputs["t1w"].name.partition(".")[0].endswith("_UNIT1")
     for image in images:
-        if "lesion_mask" not in scan.inputs and companions.resembles_lesion_mask(image):
+        if "lesion_mask" not in scan.inputs and associated_files.resembles_lesion_mask(image):
             expected_name = f"{scan.stem}_label-lesion_roi, in the scan's own space"
-        elif is_uniform and "inv2" not in scan.inputs and companions.is_second_inversion(image):
+        elif (
+            is_uniform and "inv2" not in scan.inputs and associated_files.is_second_inversion(image)
+        ):
             expected_name = f"{scan.stem}_inv-2_MP2RAGE"
         else:
             continue

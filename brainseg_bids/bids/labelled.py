@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from brainseg_bids.bids.derivatives import get_source_stem
+from brainseg_bids.bids.names import get_source_stem
 from brainseg_bids.entities import parse_entities
 from brainseg_bids.errors import InputError, MissingInputError
 
@@ -42,7 +42,7 @@ def _find_images(directory: Path, suffix: str) -> dict[str, list[Path]]:
     for path in sorted(directory.rglob(f"*_{suffix}.nii*")):
         is_hidden = any(part.startswith(".") for part in path.relative_to(directory).parts)
         entities = parse_entities(path.name)
-        is_atlas_output = "seg" in entities and entities.get("desc") == "atlas"
+        is_atlas_output = entities.keys() & {"atlas", "seg"} and entities.get("desc") == "atlas"
         if not is_hidden and "space" not in entities and not is_atlas_output:
             stem = get_source_stem(path.name).removesuffix(f"_{suffix}")
             paths_by_stem.setdefault(stem, []).append(path)

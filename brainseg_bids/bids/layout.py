@@ -4,7 +4,6 @@ Directories are read directly, each one once. A pybids index is slower to build,
 when saved, and derives entities from the directories above the dataset's root.
 """
 
-import json
 import logging
 import os
 from dataclasses import dataclass
@@ -16,8 +15,10 @@ from bids_validator import BIDSValidator
 from pathspec import GitIgnoreSpec
 
 from brainseg_bids.bids.description import DESCRIPTION_FILENAME
+from brainseg_bids.bids.names import get_source_stem
 from brainseg_bids.entities import applies_to, parse_entities, parse_suffix
-from brainseg_bids.errors import InputError, InvalidDatasetError, MissingInputError
+from brainseg_bids.errors import InputError, InvalidDatasetError
+from brainseg_bids.files import read_json
 
 logger = logging.getLogger(__name__)
 
@@ -54,6 +55,11 @@ class BIDSFile:
     @cached_property
     def suffix(self) -> str:
         return parse_suffix(self.name)
+
+    @property
+    def stem(self) -> str:
+        """The prefix of the names of this image's results."""
+        return get_source_stem(self.name)
 
 
 class Layout:
@@ -129,24 +135,20 @@ class Layout:
 
     def _read_sidecar(self, sidecar: BIDSFile) -> dict[str, Any]:
         if sidecar.relative_path not in self._sidecar_contents:
-            self._sidecar_contents[sidecar.relative_path] = read_optional_json(sidecar.path)
+            try:
+                content = read_json(sidecar.path, strict=False)
+            except InputError as error:
+                logger.warning("%s; its fields are not used", error)
+                content = {}
+            self._sidecar_contents[sidecar.relative_path] = content
         return self._sidecar_contents[sidecar.relative_path]
-
-
-def read_optional_json(path: Path) -> dict[str, Any]:
-    """Return the JSON object in ``path``, or log a warning and return ``{}`` if it is invalid."""
-    try:
-        return _read_raw_json(path)
-    except InputError as error:
-        logger.warning("%s; its fields are not used", error)
-        return {}
 
 
 def check_dataset(root: Path) -> None:
     """Raise ``InvalidDatasetError`` unless ``root`` has a valid ``dataset_description.json``."""
     path = root / DESCRIPTION_FILENAME
     try:
-        description = _read_raw_json(path)
+        description = read_json(path, strict=False)
     except InputError as error:
         raise InvalidDatasetError(f"{error.cause}; correct that, {_SKIP_HINT}", path) from None
     if missing_keys := [key for key in ("Name", "BIDSVersion") if key not in description]:
@@ -161,22 +163,3 @@ def check_name(image: BIDSFile) -> None:
         raise InvalidDatasetError(
             f"not a valid BIDS name; rename it, list it in .bidsignore, {_SKIP_HINT}", image.path
         )
-
-
-def _read_raw_json(path: Path) -> dict[str, Any]:
-    """Return the JSON object in ``path``, with undecodable bytes replaced by U+FFFD.
-
-    Scanners and editors write Latin-1 into free-text fields, on which no result depends.
-    """
-    try:
-        data = path.read_bytes()
-        text = data.decode(json.detect_encoding(data), "replace")
-        # Python and MATLAB write NaN and Infinity, which JSON lacks
-        content = json.loads(text.strip() or "{}", parse_constant=lambda _: None, strict=False)
-    except FileNotFoundError:
-        raise MissingInputError.from_path(path) from None
-    except (OSError, ValueError) as error:
-        raise InputError(f"not readable as JSON ({error})", path) from None
-    if not isinstance(content, dict):
-        raise InputError(f"expected a JSON object, found {type(content).__name__}", path)
-    return content

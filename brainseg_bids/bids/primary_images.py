@@ -1,13 +1,11 @@
 """Selection of the images of a session that are segmented."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import cast
 
-from brainseg_bids.bids.derivatives import get_source_stem
 from brainseg_bids.bids.layout import BIDSFile
-from brainseg_bids.bids.output import OutputDataset
 from brainseg_bids.image.grids import Grid, Image
 from brainseg_bids.image.reading import open_image
 from brainseg_bids.methods import CONTRASTS
@@ -15,11 +13,6 @@ from brainseg_bids.methods import CONTRASTS
 T1W_SUFFIXES = ("T1w", "UNIT1")
 # Sorts after every real voxel size
 _UNKNOWN_VOXEL_SIZE = (math.inf,)
-
-
-def get_scan_stem(image: BIDSFile) -> str:
-    """Return the prefix of the names of the results for ``image``."""
-    return get_source_stem(image.name)
 
 
 def get_contrast(image: BIDSFile) -> str:
@@ -30,14 +23,14 @@ def get_contrast(image: BIDSFile) -> str:
 def select_t1w_images(images: Sequence[BIDSFile]) -> list[BIDSFile]:
     """Return the T1w images, and each UNIT1 image whose entities no T1w has."""
     t1w_images = [image for image in images if image.suffix == "T1w"]
-    stems = {get_scan_stem(image) for image in t1w_images}
+    stems = {image.stem for image in t1w_images}
     return t1w_images + [
-        image for image in images if image.suffix == "UNIT1" and get_scan_stem(image) not in stems
+        image for image in images if image.suffix == "UNIT1" and image.stem not in stems
     ]
 
 
 def select_best_contrast(
-    images: Sequence[BIDSFile], output_directory: Path | None
+    images: Sequence[BIDSFile], has_result: Callable[[str, str], bool]
 ) -> list[BIDSFile]:
     """Return all images of the best contrast of a session that has no T1w.
 
@@ -48,16 +41,16 @@ def select_best_contrast(
     ----------
     images : sequence of BIDSFile
         The session's T2w, FLAIR and PDw images.
-    output_directory : Path or None
-        The derivatives dataset. If a header is unreadable, as after ``datalad drop``, the contrast
-        that already has a result there is kept.
+    has_result : callable
+        Whether a stem and contrast have a result. If a header is unreadable, as after
+        ``datalad drop``, the contrast that has one is kept.
     """
     if len({image.suffix for image in images}) < 2:
         return list(images)
     voxel_sizes = {image: _read_voxel_size(image.path) for image in images}
     candidates = images
-    if output_directory and _UNKNOWN_VOXEL_SIZE in voxel_sizes.values():
-        candidates = [image for image in images if _has_result(image, output_directory)] or images
+    if _UNKNOWN_VOXEL_SIZE in voxel_sizes.values():
+        candidates = [image for image in images if has_result(image.stem, image.suffix)] or images
     priority = list(CONTRASTS)
     best = min(candidates, key=lambda image: (voxel_sizes[image], priority.index(image.suffix)))
     return [image for image in images if image.suffix == best.suffix]
@@ -71,8 +64,3 @@ def _read_voxel_size(path: Path) -> tuple[float, ...]:
         # nibabel's errors have no common base. Segmenting the image reports the cause
         return _UNKNOWN_VOXEL_SIZE
     return tuple(sorted((round(float(edge), 1) for edge in edges), reverse=True))
-
-
-def _has_result(image: BIDSFile, output_directory: Path) -> bool:
-    files = OutputDataset(output_directory).get_scan_files(get_scan_stem(image), image.suffix)
-    return files.sidecar_path.exists(follow_symlinks=False)

@@ -1,5 +1,6 @@
 """The query for scans, and the records that discovery returns."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -29,8 +30,8 @@ class Query:
         Whether to check the dataset's description and the scans' names.
     require_t1w : bool
         Whether to skip a session without a T1w, and not take its best other contrast.
-    output_directory : Path or None
-        The dataset of earlier results; see ``select_best_contrast``.
+    has_result : callable
+        Whether a stem and contrast have an earlier result; see ``select_best_contrast``.
     """
 
     root: Path
@@ -41,7 +42,7 @@ class Query:
     derivatives: dict[str, Path] = field(default_factory=dict)
     validate: bool = True
     require_t1w: bool = False
-    output_directory: Path | None = None
+    has_result: Callable[[str, str], bool] = lambda stem, contrast: False
 
     @property
     def links(self) -> dict[str, Path]:

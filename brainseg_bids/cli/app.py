@@ -20,6 +20,7 @@ from brainseg_bids.cli.common import (
 from brainseg_bids.errors import UsageError
 from brainseg_bids.files import format_json
 from brainseg_bids.methods import CONTRASTS, MASK_CHOICES
+from brainseg_bids.outputs import OUTPUT_OPTIONS
 
 # Each is a module of this package, with a function ``run``
 LEVELS = ("participant", "group")
@@ -73,8 +74,6 @@ def build_parser() -> argparse.ArgumentParser:
         help="sessions to process, with or without ses- (default: all)")
     add("--bids-filter-file", type=parse_absolute_path, metavar="FILE",
         help="JSON with pybids filters under the keys t1w, t2w, flair and pdw")
-    add("--bids-database-dir", type=parse_absolute_path, metavar="DIR",
-        help="has no effect: the dataset is always read directly")
     add("--skip-bids-validation", "--skip_bids_validation", action="store_true",
         help="do not check the dataset's description and the scans' names")
     add("--contrasts", nargs="+", choices=["T1w", *CONTRASTS], default=[],
@@ -91,20 +90,13 @@ def build_parser() -> argparse.ArgumentParser:
         help="skip means --mask none; otherwise the method extracts the brain")
 
     add = parser.add_argument_group("outputs").add_argument
-    add("--output-spaces", nargs="+", action="extend", default=[], metavar="SPACE",
-        help="TemplateFlow templates to write maps in too, such as MNI152NLin2009cAsym:res-2")
-    add("--morphometry", action="store_true",
-        help="add the 68 Desikan-Killiany parcels and cortical thickness")
-    add("--atlas", nargs="+", action="extend", default=[], metavar="NAME_OR_FILE",
-        help="measure the labels of a TemplateFlow atlas, such as "
-        "Schaefer2018:desc-100Parcels7Networks, or of FILE:space-TEMPLATE with its .tsv")
-    add("--longitudinal", action="store_true",
-        help="measure each participant's visits together, for group_change.tsv")
+    for flag, options in OUTPUT_OPTIONS.values():
+        add(flag, **options)
     add("--reports-only", action="store_true",
         help="segment nothing: rebuild the reports from the derivatives")
     add("--ratings", type=parse_absolute_path, nargs="+", action="extend", default=[],
         metavar="FILE",
-        help="group level: ratings exported from the reports; they become the column rating")
+        help="ratings exported from the reports; a rejected scan is in no comparison of visits")
     add("--overwrite", action="store_true",
         help="replace results, even those of another method, settings or version")
     add("--dry-run", action="store_true",
@@ -129,7 +121,8 @@ def build_parser() -> argparse.ArgumentParser:
     add("--use-plugin", type=parse_absolute_path, metavar="FILE",
         help="YAML that names a Nipype plugin and its plugin_args")
     add("--stop-on-first-crash", action="store_true", help="start no scan after one has failed")
-    add("-v", "--verbose", action="count", default=0, help="show Nipype's log; twice for more")
+    add("-v", "--verbose", action="count", default=0,
+        help="show each stage, or with -w Nipype's log; twice for more")
     add("--notrack", action="store_true", help="has no effect: nothing is ever tracked")
     return parser
 # fmt: on

@@ -17,7 +17,7 @@ _IDS = {
     "version": "ToolVersion",
 }
 # Boutiques requires a "File" to exist beforehand
-_CREATED_DIRECTORIES = ("output_dir", "work_dir", "bids_database_dir")
+_CREATED_DIRECTORIES = ("output_dir", "work_dir")
 
 
 def build_descriptor(parser: argparse.ArgumentParser, levels: tuple[str, ...]) -> dict[str, Any]:

@@ -9,19 +9,21 @@ import os
 import signal
 import sys
 import textwrap
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from brainseg_bids import __version__
 from brainseg_bids.errors import UsageError
 from brainseg_bids.execution.failures import Failure
+from brainseg_bids.limits import format_verdict
 from brainseg_bids.methods import DEFAULT_METHOD, METHODS, get_active_settings, resolve_settings
 from brainseg_bids.resources import enable_heap_reuse
 from brainseg_bids.settings import DEFAULT_CONTRAST
 
 if TYPE_CHECKING:
-    from brainseg_bids.bids.derivatives import ScanFiles
+    from brainseg_bids.derivatives.status import ScanStatus
+    from brainseg_bids.outputs.steps import ScanStep
 
 _INTERRUPTED_EXIT_CODE = 130
 _GC_THRESHOLD = 200_000
@@ -132,39 +134,17 @@ def print_status(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
 
 
-def format_volumes(stem: str, sidecar: Mapping[str, Any]) -> str:
-    """Format a result's volumes on one line, followed by its warnings and notes."""
-    volumes = ", ".join(
-        f"{name} {ml:.1f}" for name, ml in sidecar["Volumes"].items() if ml is not None
-    )
-    line = f"{stem}: {volumes} mL"
-    if sidecar["Contrast"] != DEFAULT_CONTRAST:
-        line += f" from {sidecar['Contrast']}"
-    if sidecar["Incomplete"]:
+def format_result(scan: ScanStatus, steps: Iterable[ScanStep]) -> str:
+    """Format a result's volumes on one line, then its warnings, notes and optional outputs."""
+    volumes = (scan.get_sidecar_value("Volumes") or {}).items()
+    line = f"{scan.stem}: {', '.join(f'{k} {ml:.1f}' for k, ml in volumes if ml is not None)} mL"
+    if scan.contrast != DEFAULT_CONTRAST:
+        line += f" from {scan.contrast}"
+    if scan.get_sidecar_value("Incomplete"):
         line += " (incomplete)"
-    if sidecar["Warnings"] or sidecar["Incomplete"]:
-        line += " (check)"
-    warnings = [f"  warning: {text}" for text in sidecar["Warnings"]]
-    return "\n".join([line, *warnings, *(f"  note: {text}" for text in sidecar["Notes"])])
-
-
-def format_thickness(files: ScanFiles) -> str:
-    """Format further lines with the result's mean thickness, or "" if it has no morphometry."""
-    from brainseg_bids.bids.cortex import MorphometryFiles
-
-    if not (sidecar := MorphometryFiles(files).file_set.read_sidecar()):
-        return ""
-    mean_mm = sidecar["ParcelThickness"]["cortex"]
-    value = f"{mean_mm:.2f} mm" if mean_mm else f"n/a. {sidecar['ThicknessUnavailable'] or ''}"
-    warnings = (f"\n  warning: {text}" for text in sidecar["ParcelWarnings"])
-    return f"\n  mean cortical thickness: {value}{''.join(warnings)}"
-
-
-class _WarningFormatter(logging.Formatter):
-    """Starts each logged warning with "warning: ", once."""
-
-    def format(self, record: logging.LogRecord) -> str:
-        return f"warning: {record.getMessage().removeprefix('warning: ')}"
+    notes = (f"  note: {text}" for text in scan.get_sidecar_value("Notes") or ())
+    summaries = (text for step in steps for text in step.format_summary(scan.files))
+    return "\n".join([*format_verdict(line, scan.reasons), *notes, *summaries])
 
 
 def run_command(
@@ -188,7 +168,7 @@ def run_command(
     previous_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
     logger, log_handler = logging.getLogger("brainseg_bids"), logging.StreamHandler()
     log_handler.setLevel(logging.WARNING)
-    log_handler.setFormatter(_WarningFormatter())
+    log_handler.setFormatter(logging.Formatter("warning: %(message)s"))
     logger.addHandler(log_handler)
     try:
         exit_code = command(arguments) or 0

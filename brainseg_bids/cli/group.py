@@ -3,12 +3,13 @@
 import argparse
 from dataclasses import replace
 
-from brainseg_bids.bids.output import OutputDataset
 from brainseg_bids.cli.common import print_status
 from brainseg_bids.cli.selection import build_query
-from brainseg_bids.qc.group_table import build_group_tables, write_group_tables
-from brainseg_bids.qc.ratings import read_ratings
-from brainseg_bids.qc.study import Study
+from brainseg_bids.derivatives.dataset import OutputDataset
+from brainseg_bids.group.ratings import read_ratings
+from brainseg_bids.group.study import Study
+from brainseg_bids.group.tables import build_group_tables, write_group_table
+from brainseg_bids.outputs import load_outputs
 from brainseg_bids.reports.group import get_group_report_path, write_group_report
 
 
@@ -19,7 +20,8 @@ def run(arguments: argparse.Namespace) -> int:
     output = OutputDataset(arguments.output_dir)
     output.check_has_run()
     study = Study.from_dataset(output, query, read_ratings(arguments.ratings))
-    tables = build_group_tables(study)
+    optional_tables = {o.table_name: o.build_group_table(study) for o in load_outputs().values()}
+    tables = build_group_tables(study, optional_tables)
     for warning in study.warnings:
         print_status(f"warning: {warning}")
     counts = (f"{count} {verdict}" for verdict, count in study.verdict_counts.items())
@@ -28,8 +30,11 @@ def run(arguments: argparse.Namespace) -> int:
         for path in *tables, get_group_report_path(output):
             print(f"Would write: {path}")
         return 0
-    write_group_tables(study, tables)
-    for path in tables:
+    for path in set(map(output.get_table_path, optional_tables)) - tables.keys():
+        path.unlink(missing_ok=True)
+        path.with_suffix(".json").unlink(missing_ok=True)
+    for path, table in tables.items():
+        write_group_table(path, table)
         print(f"Table: {path}")
     print(f"Report: {write_group_report(study, tables)}")
     return 0

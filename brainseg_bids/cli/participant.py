@@ -8,62 +8,58 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from functools import cache, partial
 from itertools import chain
+from typing import Any
 
 from brainseg_bids.bids.inputs import Query, Scan, discover_scans
-from brainseg_bids.bids.longitudinal import read_longitudinal_results
-from brainseg_bids.bids.output import OutputDataset
-from brainseg_bids.bids.participants import Participants
-from brainseg_bids.bids.provenance import get_runtime_environment
-from brainseg_bids.bids.runs import group_runs, list_superseded_stems, select_scans
-from brainseg_bids.bids.sources import SourceDataset
 from brainseg_bids.cli.common import (
-    format_thickness,
-    format_volumes,
+    format_result,
     list_path_arguments,
-    parse_absolute_path,
     print_status,
 )
 from brainseg_bids.cli.selection import build_query, build_setting_changes
+from brainseg_bids.derivatives.averages import list_replaced_stems, select_scans
+from brainseg_bids.derivatives.dataset import OutputDataset
+from brainseg_bids.derivatives.provenance import get_runtime_environment
+from brainseg_bids.derivatives.sources import SourceDataset
+from brainseg_bids.derivatives.status import ScanStatus
+from brainseg_bids.entities import remove_run_entity
 from brainseg_bids.errors import UsageError
 from brainseg_bids.execution.batch import run_tasks
 from brainseg_bids.execution.failures import Failure
 from brainseg_bids.execution.options import ExecutionOptions
-from brainseg_bids.execution.outputs import ScanOutput, SpaceOutput, SubjectOutput
 from brainseg_bids.execution.planning import Outcome, Plan, plan_tasks
 from brainseg_bids.execution.tasks import RunContext, ScanTask, Task
-from brainseg_bids.files import write_text
+from brainseg_bids.files import write_atomically, write_text
 from brainseg_bids.methods import CONTRASTS, resolve_settings, stage_names
+from brainseg_bids.outputs import load_outputs
+from brainseg_bids.outputs.steps import Step
 from brainseg_bids.pipeline import Stage
-from brainseg_bids.postprocessing.atlas_output import AtlasOutput
-from brainseg_bids.postprocessing.atlases import resolve_atlases
-from brainseg_bids.postprocessing.longitudinal import LongitudinalOutput
-from brainseg_bids.postprocessing.morphometry import MorphometryOutput, check_morphometry_supported
 from brainseg_bids.privacy import redact_paths
-from brainseg_bids.registration.templates import fetch_templates
 from brainseg_bids.reports import write_participant_report
 from brainseg_bids.resources import get_available_cpu_count, get_available_memory_mb
 from brainseg_bids.settings import Settings
 
 _LOGGER = logging.getLogger(__name__)
-# Below this age, a larger head is growth and not scanner drift
-_ADULT_AGE_YEARS = 20
 
 
 def run(arguments: argparse.Namespace) -> int:
     """Segment the selected scans and write their reports. Return the exit code."""
     query = build_query(arguments)
-    get_settings = _make_settings_resolver(arguments, query)
+    settings, get_settings = _make_settings_resolver(arguments, query)
     options = _build_execution_options(arguments)
     _check_directories(arguments)
     discovery = discover_scans(query)
     output = OutputDataset(arguments.output_dir)
     scans = select_scans(discovery.scans, output, arguments.average_runs)
-    atlas_files = [parse_absolute_path(text) for text in arguments.atlas if "." in text]
+    steps = _select_steps(arguments)
+    for step in steps:
+        step.check_settings(settings)
     context = RunContext(
         output,
         SourceDataset(query.links, output.root),
-        get_runtime_environment([*list_path_arguments(arguments), *atlas_files]),
-        *_select_outputs(arguments),
+        get_runtime_environment(list_path_arguments(arguments)),
+        tuple(step for step in steps if not step.is_subject_level),
+        tuple(step for step in steps if step.is_subject_level),
         overwrite=arguments.overwrite,
     )
     plan = plan_tasks(scans, get_settings, context)
@@ -73,14 +69,18 @@ def run(arguments: argparse.Namespace) -> int:
     _import_dependencies(scan_tasks, options)
     if not arguments.dry_run:
         contrasts = {task.scan.contrast for task in scan_tasks}
-        output.write_description(query.links, contrasts)
-        for runs in group_runs(discovery.scans):
-            for stem in list_superseded_stems(runs, arguments.average_runs):
-                output.set_failure(stem, None)
+        patterns = [text for item in load_outputs().values() for text in item.ignore_patterns]
+        output.write_description(query.links, contrasts, patterns)
+        # The records of a run with the opposite choice of --average-runs
+        stems = {
+            name for scan in discovery.scans for name in (scan.stem, remove_run_entity(scan.stem))
+        }
+        for stem in stems - {scan.stem for scan in scans}:
+            output.set_failure(stem, None)
     if arguments.write_graph and scan_tasks:
-        from brainseg_bids.execution.graph import write_graph
-
-        write_graph(scan_tasks[0], output.graph_path)
+        with write_atomically(output.graph_path) as path:
+            graph = scan_tasks[0].build_graph(with_segmentation=True, thread_count=1)
+            graph.write_hierarchical_dotfile(str(path), colored=True, simple_form=True)
         print(f"Graph: {output.graph_path}")
     if arguments.dry_run:
         _print_dry_run(plan)
@@ -95,32 +95,23 @@ def run(arguments: argparse.Namespace) -> int:
         return _report_failures(_collect_results(outcomes, counts, len(scans), context), len(scans))
 
 
-def _select_outputs(
-    arguments: argparse.Namespace,
-) -> tuple[tuple[ScanOutput, ...], tuple[SubjectOutput, ...]]:
-    """Return the scan-level and the subject-level optional outputs, each in running order."""
-    templates = fetch_templates(arguments.output_spaces)
-    atlases = resolve_atlases(arguments.atlas, templates)
-    spaces = {item.label: item for item in (*templates, *(atlas.template for atlas in atlases))}
-    scan_outputs: list[ScanOutput] = [MorphometryOutput()] if arguments.morphometry else []
-    scan_outputs += [*map(SpaceOutput, spaces.values()), *map(AtlasOutput, atlases)]
-    subject_outputs: list[SubjectOutput] = []
-    if arguments.longitudinal:
-        children = Participants.read(arguments.bids_dir).find_younger_subjects(_ADULT_AGE_YEARS)
-        subject_outputs.append(LongitudinalOutput(OutputDataset(arguments.output_dir), children))
-    return tuple(scan_outputs), tuple(subject_outputs)
+def _select_steps(arguments: argparse.Namespace) -> list[Step[Any]]:
+    """Return the steps of the optional outputs, in running order."""
+    steps: dict[str, Step[Any]] = {}
+    for output in load_outputs().values():
+        for step in output.select_steps(arguments):
+            steps.setdefault(step.name, step)
+    return list(steps.values())
 
 
 def _make_settings_resolver(
     arguments: argparse.Namespace, query: Query
-) -> Callable[[Scan], Settings]:
-    """Validate the method's options, and return a function from a scan to its settings."""
+) -> tuple[Settings, Callable[[Scan], Settings]]:
+    """Validate the options, and return a T1w's settings and a function for a scan's."""
     changes = build_setting_changes(arguments)
     resolve = cache(partial(resolve_settings, arguments.method, changes, arguments.model))
     settings = resolve(frozenset(CONTRASTS[suffix] for suffix in query.contrasts))
-    if arguments.morphometry:
-        check_morphometry_supported(settings)
-    return lambda scan: resolve(frozenset(scan.stage_inputs), contrast=scan.contrast)
+    return settings, lambda scan: resolve(frozenset(scan.stage_inputs), contrast=scan.contrast)
 
 
 def _build_execution_options(arguments: argparse.Namespace) -> ExecutionOptions:
@@ -192,33 +183,26 @@ def _collect_results(
     """Record each outcome, write a participant's report after their last, and return failures."""
     output, failed, index = context.output, [], 0
     for outcome in outcomes:
-        subject, scan, failure = outcome
+        subject, scan, failure, has_result = outcome
         index += scan is not None
         if failure:
             failed.append(outcome._replace(failure=_record_failure(outcome, failure, context)))
-        else:
+        if has_result or not failure:
             output.set_failure(outcome.name, None, is_subject_level=scan is None)
-            files = scan and output.get_scan_files(scan.stem, scan.contrast)
-            if files and (sidecar := files.read_sidecar()):
-                summary = format_volumes(files.stem, sidecar) + format_thickness(files)
+            if scan:
+                for stem in list_replaced_stems(scan):
+                    output.get_scan_files(stem, scan.contrast).remove()
+                status = ScanStatus.from_files(output.get_scan_files(scan.stem, scan.contrast))
+                summary = format_result(status, context.scan_steps)
                 print(f"[{index}/{scan_count}] {summary}", flush=True)
         pending_counts[subject] -= 1
         if not pending_counts[subject]:
-            if context.subject_outputs:
-                _print_comparisons(output, subject)
+            for step in context.subject_steps:
+                sources = output.find_completed_scans(subject)
+                for line in step.format_summary(sources) if sources else ():
+                    print(line)
             _write_report(output, subject)
     return failed
-
-
-def _print_comparisons(output: OutputDataset, subject: str) -> None:
-    for files, sidecar in read_longitudinal_results(output, subject).items():
-        if sidecar:
-            count, status = len(sidecar["Visits"]), " (check)" if sidecar["Warnings"] else ""
-            print(f"sub-{subject}: compared {count} {files.contrast} scans{status}")
-            for stem, reason in sidecar["Excluded"].items():
-                print(f"  warning: {stem} is left out. {reason}")
-            for text in sidecar["Warnings"]:
-                print(f"  warning: {text}")
 
 
 def _write_report(output: OutputDataset, subject: str) -> None:
@@ -237,12 +221,11 @@ def _record_failure(outcome: Outcome, failure: Failure, context: RunContext) -> 
     redact = partial(redact_paths, directories=[*context.source.links.values(), output.root])
     # A full disk must not prevent the failures from being listed
     with suppress(OSError):
-        output.set_failure(
-            outcome.name,
-            redact(failure.cause),
-            failure.exit_code,
-            is_subject_level=outcome.scan is None,
-        )
+        if not outcome.has_result:
+            cause, is_subject_level = redact(failure.cause), outcome.scan is None
+            output.set_failure(
+                outcome.name, cause, failure.exit_code, is_subject_level=is_subject_level
+            )
         if failure.traceback:
             write_text(path := output.get_crash_path(outcome.name), redact(failure.traceback))
             return replace(failure, cause=f"{failure.cause} (please report this, with {path})")

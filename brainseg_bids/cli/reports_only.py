@@ -4,7 +4,7 @@ import argparse
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from brainseg_bids.bids.output import OutputDataset
+from brainseg_bids.derivatives.dataset import OutputDataset
 from brainseg_bids.errors import NoMatchError
 from brainseg_bids.reports import write_participant_report
 from brainseg_bids.resources import get_available_cpu_count, get_available_memory_mb

@@ -2,17 +2,19 @@
 
 import argparse
 import sys
+import tempfile
+from pathlib import Path
 
 from brainseg_bids.cli.common import (
     add_method_options,
-    format_thickness,
-    format_volumes,
+    format_result,
     list_path_arguments,
     parse_absolute_path,
     parse_positive_integer,
     print_status,
 )
 from brainseg_bids.methods import CONTRASTS, MASK_CHOICES
+from brainseg_bids.resources import get_available_cpu_count
 from brainseg_bids.settings import PRIMARY_CONTRASTS
 
 SUMMARY = "Segment one scan, which need not be in BIDS."
@@ -49,10 +51,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     """Segment the scan unless its result is stored already, and print its volumes."""
     from brainseg_bids.api import Job
-    from brainseg_bids.bids import provenance
-    from brainseg_bids.bids.derivatives import ScanFiles
-    from brainseg_bids.postprocessing import morphometry
-    from brainseg_bids.resources import get_available_cpu_count
+    from brainseg_bids.api.saving import Destination, segment_and_save
+    from brainseg_bids.derivatives.provenance import get_runtime_environment
+    from brainseg_bids.derivatives.scan_files import ScanFiles
+    from brainseg_bids.derivatives.status import ScanStatus
+    from brainseg_bids.outputs.cortex.step import MorphometryStep
 
     input_names = ("t1w", "inv2", "lesion_mask", *CONTRASTS.values())
     job = Job.from_options(
@@ -63,29 +66,21 @@ def run(arguments: argparse.Namespace) -> None:
         contrast=arguments.contrast,
         **{name: getattr(arguments, name) for name in input_names},
     )
-    if arguments.morphometry:
-        morphometry.check_morphometry_supported(job.settings)
     files = ScanFiles(arguments.output_dir, job.stem, job.settings.contrast)
-    overwrite = arguments.overwrite
-    files.check_inputs_not_overwritten(job.inputs.values())
+    paths = [
+        *list_path_arguments(arguments),
+        *map(parse_absolute_path, map(str, job.inputs.values())),
+    ]
+    context = get_runtime_environment(paths)
+    destination = Destination(files, arguments.overwrite, arguments.report, context)
+    steps = [MorphometryStep()] if arguments.morphometry else []
     thread_count = arguments.omp_nthreads or get_available_cpu_count()
-    context = {"InputFiles": provenance.describe_input_files(job.inputs)}
-    requested = provenance.build_provenance(
-        job.inputs, job.settings, str(arguments.t1w), None if overwrite else files.read_sidecar()
-    )
-    if not overwrite and files.is_current(requested):
-        print_status(f"{job.stem}: already done")
-    else:
-        result = job.run(thread_count, _print_stage)
-        paths = [*list_path_arguments(arguments), *map(parse_absolute_path, result.input_paths)]
-        context |= provenance.get_runtime_environment(paths)
-        files.write(result.maps, result.facts, thread_count, context=context, overwrite=overwrite)
-        # The next steps read the few maps that they need
-        del result
-    if arguments.morphometry and not (output := morphometry.MorphometryOutput()).is_current(files):
-        _print_stage(output.name)
-        output.write(files, files.directory, thread_count)
-    print(format_volumes(job.stem, files.read_sidecar() or {}) + format_thickness(files))
+    with tempfile.TemporaryDirectory(prefix="brainseg-") as directory:
+        if not segment_and_save(
+            job, destination, steps, Path(directory), thread_count, _print_stage
+        ):
+            print_status(f"{job.stem}: already done")
+    print(format_result(ScanStatus.from_files(files), steps))
     print(f"Maps: {files.directory}")
     if arguments.report:
         from brainseg_bids.reports import write_single_report

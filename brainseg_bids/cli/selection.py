@@ -3,6 +3,7 @@
 import argparse
 
 from brainseg_bids.bids.inputs import Query
+from brainseg_bids.derivatives.dataset import OutputDataset
 from brainseg_bids.errors import UsageError
 from brainseg_bids.files import read_json
 from brainseg_bids.methods import CONTRASTS, resolve_settings
@@ -25,7 +26,7 @@ def build_query(arguments: argparse.Namespace) -> Query:
         derivatives=derivatives,
         validate=not arguments.skip_bids_validation,
         require_t1w=bool(arguments.contrasts) or not _accepts_other_contrasts(arguments),
-        output_directory=arguments.output_dir,
+        has_result=OutputDataset(arguments.output_dir).has_result,
     )
 
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from brainseg_bids.bids.derivatives import get_source_stem
 from brainseg_bids.bids.labelled import find_labels
+from brainseg_bids.bids.names import get_source_stem
 from brainseg_bids.errors import InputError, MissingInputError, NoMatchError, UsageError
 from brainseg_bids.evaluation.scores import Scores, compute_all_scores, compute_confusion_matrix
 from brainseg_bids.image.grids import resample_volume

@@ -47,13 +47,13 @@ def run_tasks(
     """
     if not tasks:
         return
-    memory_mb = {task: 0 if options.on_cluster else _estimate_memory_mb(task) for task in tasks}
     ready = deque(task for task in tasks if not task.dependencies)
     blockers = {task: set(task.dependencies) for task in tasks}
     dependents: dict[Task, list[Task]] = defaultdict(list)
     for task in tasks:
         for dependency in task.dependencies:
             dependents[dependency].append(task)
+    memory_mb = {task: _estimate_memory_mb(task, options) for task in ready}
     worker_count, thread_count = options.allocate_workers(len(ready), min(memory_mb.values()))
     running: dict[Connection, _Worker] = {}
     is_stopping = False
@@ -70,17 +70,27 @@ def run_tasks(
             receiver: Any = wait(list(running))[0]
             failure = running[receiver].finish()
             task = running.pop(receiver).task
-            yield Outcome(task.subject, task.scan if isinstance(task, ScanTask) else None, failure)
+            yield _build_outcome(task, failure)
             is_stopping |= bool(failure) and options.stop_on_failure
             for dependent in dependents[task]:
                 blockers[dependent].discard(task)
                 if not blockers[dependent]:
+                    # Its sources exist only now
+                    memory_mb[dependent] = _estimate_memory_mb(dependent, options)
                     ready.appendleft(dependent)
     finally:
         for worker in running.values():
             worker.process.kill()
         for worker in running.values():
             worker.finish()
+
+
+def _build_outcome(task: Task, failure: Failure | None) -> Outcome:
+    if not isinstance(task, ScanTask):
+        return Outcome(task.subject, None, failure)
+    # An output that refuses the maps casts doubt on them. A full disk or a kill does not
+    has_result = failure and failure.exit_code != InputError.exit_code and task.has_result()
+    return Outcome(task.subject, task.scan, failure, bool(has_result))
 
 
 @contextmanager
@@ -100,9 +110,9 @@ def _defer_interrupts() -> Generator[None]:
             signal.raise_signal(received[0])
 
 
-def _estimate_memory_mb(task: Task) -> int:
+def _estimate_memory_mb(task: Task, options: ExecutionOptions) -> int:
     try:
-        return task.estimate_memory_mb()
+        return 0 if options.on_cluster else task.estimate_memory_mb()
     except InputError, OSError:
         # The task meets the same error when it runs, and then fails alone
         return 1

@@ -38,8 +38,8 @@ class ExecutionOptions:
 
     @property
     def needs_nipype(self) -> bool:
-        """Whether Nipype's cache, log or plugins are used. Otherwise the stages stay in memory."""
-        return bool(self.work_directory or self.verbosity or self.on_cluster)
+        """Whether Nipype's cache or plugins are used. Otherwise the stages stay in memory."""
+        return bool(self.work_directory or self.on_cluster)
 
     def allocate_workers(self, task_count: int, task_memory_mb: int) -> tuple[int, int]:
         """Return the number of tasks to run at once, and the number of threads for each."""

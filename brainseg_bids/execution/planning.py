@@ -5,11 +5,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from brainseg_bids.bids.annex import read_absent_content
 from brainseg_bids.bids.inputs import Scan
-from brainseg_bids.bids.output import OutputDataset
-from brainseg_bids.bids.provenance import is_input_unchanged
-from brainseg_bids.bids.reruns import EditedResultError, check_same_dataset
+from brainseg_bids.derivatives.annex import read_absent_content
+from brainseg_bids.derivatives.averages import list_replaced_stems
+from brainseg_bids.derivatives.dataset import OutputDataset
+from brainseg_bids.derivatives.provenance import is_input_unchanged
+from brainseg_bids.derivatives.reruns import EditedResultError, check_same_dataset
 from brainseg_bids.errors import InputError, MissingInputError, OutputError
 from brainseg_bids.execution.failures import Failure
 from brainseg_bids.execution.tasks import PendingSteps, RunContext, ScanTask, SubjectTask, Task
@@ -18,11 +19,15 @@ from brainseg_bids.settings import Settings
 
 
 class Outcome(NamedTuple):
-    """How the work on a participant's ``scan`` ended. A subject task has no scan."""
+    """How the work on a participant's ``scan`` ended. A subject task has no scan.
+
+    ``has_result`` is true if the failure is an optional output's, and leaves the scan usable.
+    """
 
     subject: str
     scan: Scan | None
     failure: Failure | None
+    has_result: bool = False
 
     @property
     def name(self) -> str:
@@ -80,7 +85,7 @@ def plan_tasks(
             _check_failure_is_own(scan, context)
             failure = Failure.from_exception(error, scan.inputs["t1w"])
             plan.failed.append(Outcome(scan.subject, scan, failure))
-    if context.subject_outputs:
+    if context.subject_steps:
         changed_subjects = _find_subjects_with_changed_failures(plan, context.output)
         for subject, dependencies in tasks_by_subject.items():
             subject_task = SubjectTask(subject, tuple(dependencies), context)
@@ -114,6 +119,10 @@ def _plan_scan(
     if scan.error and not is_dropped:
         raise scan.error
     task = ScanTask(scan, get_settings(scan), context)
+    for stem in list_replaced_stems(scan):
+        files = context.output.get_scan_files(stem, scan.contrast)
+        if not context.overwrite and (sidecar := files.read_sidecar()):
+            check_same_dataset(files, sidecar, context.source)
     steps = task.get_pending_steps()
     if steps.segmentation:
         if scan.error:

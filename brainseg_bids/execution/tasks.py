@@ -2,38 +2,27 @@
 
 import re
 import shutil
+import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from filelock import FileLock
 
 from brainseg_bids.api import Job
-from brainseg_bids.bids.derivatives import ScanFiles
-from brainseg_bids.bids.file_sets import recover_file_set
+from brainseg_bids.api.saving import Destination, segment_and_save
 from brainseg_bids.bids.inputs import Scan
-from brainseg_bids.bids.output import OutputDataset
-from brainseg_bids.bids.provenance import (
-    build_provenance,
-    compute_identifier,
-    describe_input_files,
-)
-from brainseg_bids.bids.reruns import check_no_foreign_files, check_result_current
-from brainseg_bids.bids.sources import SourceDataset
+from brainseg_bids.derivatives.dataset import OutputDataset
+from brainseg_bids.derivatives.file_sets import recover_file_set
+from brainseg_bids.derivatives.scan_files import ScanFiles
+from brainseg_bids.derivatives.sources import SourceDataset
+from brainseg_bids.errors import InputError
 from brainseg_bids.execution.failures import Failure
 from brainseg_bids.execution.options import ExecutionOptions
-from brainseg_bids.execution.outputs import (
-    ScanOutput,
-    SubjectOutput,
-    count_voxels,
-    write_pending_output,
-)
-from brainseg_bids.image.reading import Source
-from brainseg_bids.pipeline.metadata import merge_metadata
-from brainseg_bids.reports import write_scan_figures
-from brainseg_bids.resources import release_free_memory
+from brainseg_bids.files import compute_identifier
+from brainseg_bids.outputs.steps import ScanStep, SubjectStep, count_voxels
 from brainseg_bids.settings import Settings
 
 _BASE_MEMORY_MB = 900
@@ -45,7 +34,7 @@ class PendingSteps(NamedTuple):
     """The steps of a scan whose files are absent or out of date."""
 
     segmentation: bool
-    outputs: tuple[ScanOutput, ...]
+    outputs: tuple[ScanStep, ...]
 
 
 @dataclass(frozen=True)
@@ -58,8 +47,8 @@ class RunContext:
         The derivatives dataset, and the datasets that inputs come from.
     environment
         Keys for every result's sidecar, from ``get_runtime_environment``.
-    scan_outputs, subject_outputs
-        The optional outputs, in the order in which they run.
+    scan_steps, subject_steps
+        The optional outputs' steps, in running order.
     overwrite
         Whether to replace stored results of any kind.
     """
@@ -67,8 +56,8 @@ class RunContext:
     output: OutputDataset
     source: SourceDataset
     environment: Mapping[str, Any]
-    scan_outputs: tuple[ScanOutput, ...] = ()
-    subject_outputs: tuple[SubjectOutput, ...] = ()
+    scan_steps: tuple[ScanStep, ...] = ()
+    subject_steps: tuple[SubjectStep, ...] = ()
     overwrite: bool = False
 
 
@@ -98,37 +87,37 @@ class ScanTask:
     def files(self) -> ScanFiles:
         return self.context.output.get_scan_files(self.scan.stem, self.scan.contrast)
 
-    def build_provenance(self) -> dict[str, Any]:
-        """Build the provenance that a result of the scan's current inputs would have."""
-        sidecar = None if self.context.overwrite else self.files.read_sidecar()
-        return build_provenance(self.scan.inputs, self.settings, self.scan.stem, sidecar)
+    @property
+    def job(self) -> Job:
+        return Job(dict(self.scan.inputs), self.settings, origin=self.scan.stem)
 
-    def build_sidecar_context(self) -> dict[str, Any]:
-        """Build the keys of the result's sidecar that do not come from the pipeline."""
-        # The timestamps are read before the hashes, so that a change in between is detected
-        return {
-            **self.scan.metadata,
-            **self.context.environment,
-            "InputFiles": describe_input_files(self.scan.inputs),
-            "Provenance": self.build_provenance(),
-            "SourceDataset": self.context.source.build_identity(),
-        }
+    @property
+    def destination(self) -> Destination:
+        context = self.context
+        metadata = {**self.scan.metadata, **context.environment}
+        return Destination(self.files, context.overwrite, True, metadata, context.source)
 
     def get_pending_steps(self) -> PendingSteps:
         """Return the steps to run. Raise OutputError if running them would lose a result."""
-        files, context = self.files, self.context
-        if context.overwrite:
-            return PendingSteps(True, context.scan_outputs)
-        # Without a result to compare them with, the inputs need not be hashed yet
-        if not (sidecar := files.read_sidecar()):
-            check_no_foreign_files(files)
-            return PendingSteps(True, context.scan_outputs)
-        provenance = build_provenance(self.scan.inputs, self.settings, self.scan.stem, sidecar)
-        if not check_result_current(files, sidecar, provenance, context.source):
-            return PendingSteps(True, context.scan_outputs)
-        return PendingSteps(
-            False, tuple(output for output in context.scan_outputs if not output.is_current(files))
-        )
+        steps = self.context.scan_steps
+        if not self.destination.is_current(self.job):
+            return PendingSteps(True, steps)
+        return PendingSteps(False, tuple(s for s in steps if not s.is_current(self.files)))
+
+    def build_graph(self, with_segmentation: bool, thread_count: int) -> Any:
+        """Build the Nipype workflow of the optional outputs, and of the segmentation if asked."""
+        from brainseg_bids.execution.graph import build_graph
+
+        job, context = self.job, self.context
+        segmentation = (job, self.destination.describe_inputs(job)) if with_segmentation else None
+        name, steps = self.get_work_name(), context.scan_steps
+        return build_graph(name, steps, self.files, context.overwrite, thread_count, segmentation)
+
+    def has_result(self) -> bool:
+        """Return whether the native result of the current inputs is stored and undamaged."""
+        with suppress(InputError, OSError):
+            return replace(self.destination, overwrite=False).is_current(self.job)
+        return False
 
     def describe_steps(self) -> list[str]:
         """Describe the pending steps, for ``--dry-run``."""
@@ -143,13 +132,16 @@ class ScanTask:
         # The raw image may have been dropped since the result was made
         is_stored = not self.get_pending_steps().segmentation
         voxel_count = count_voxels(self.files.get_path("dseg") if is_stored else self.path)
-        extra_mb = max((output.memory_mb for output in self.context.scan_outputs), default=0)
+        extra_mb = max(
+            (s.estimate_memory_mb([voxel_count]) for s in self.context.scan_steps), default=0
+        )
         voxel_bytes = _BYTES_PER_VOXEL + _BYTES_PER_RUN_VOXEL * (len(self.scan.runs) - 1)
         return _BASE_MEMORY_MB + (voxel_count * voxel_bytes >> 20) + extra_mb
 
     def get_work_name(self) -> str:
         """Return a directory name that differs by dataset, content and configuration."""
-        identity = self.build_provenance(), self.scan.inputs, self.context.output.root
+        provenance = self.job.build_provenance(self.files.read_sidecar())
+        identity = provenance, self.scan.inputs, self.context.output.root
         return f"{re.sub(r'[^A-Za-z0-9]', '_', self.name)}_{compute_identifier(*identity)}"
 
     def run(
@@ -163,15 +155,21 @@ class ScanTask:
                 return None
             if options.clean:
                 shutil.rmtree(work_directory / self.get_work_name(), ignore_errors=True)
-            if not options.needs_nipype:
-                self._run_in_memory(steps, work_directory, thread_count)
-                return None
-            from brainseg_bids.execution.graph import run_graph
+            if options.needs_nipype:
+                from brainseg_bids.execution.graph import run_graph
 
-            failure = run_graph(self, steps, options, work_directory, thread_count)
-            if steps.segmentation and not failure:
-                write_scan_figures(self.files, thread_count)
-            return failure
+                graph = self.build_graph(steps.segmentation, thread_count)
+                return run_graph(graph, self.path, options, work_directory)
+            on_stage = self._print_stage if options.verbosity else lambda name: None
+            segment_and_save(
+                self.job,
+                self.destination,
+                self.context.scan_steps,
+                work_directory,
+                thread_count,
+                on_stage,
+            )
+            return None
 
     def recover(self) -> None:
         """Clean up after the task's process was killed, unless another job has taken it over."""
@@ -179,33 +177,11 @@ class ScanTask:
         with suppress(OSError), self._get_lock().acquire(blocking=False):
             recover_file_set(self.files.sidecar_path)
 
+    def _print_stage(self, stage_name: str) -> None:
+        print(f"{self.name}: {stage_name}", file=sys.stderr, flush=True)
+
     def _get_lock(self) -> FileLock:
         return FileLock(self.context.output.get_lock_path(self.name))
-
-    def _run_in_memory(self, steps: PendingSteps, work_directory: Path, thread_count: int) -> None:
-        files, overwrite = self.files, self.context.overwrite
-        if steps.segmentation:
-            self._write_segmentation(thread_count)
-            release_free_memory()
-        for output in self.context.scan_outputs:
-            directory = work_directory / output.name
-            write_pending_output(output, files, overwrite, directory, thread_count)
-
-    def _write_segmentation(self, thread_count: int) -> None:
-        context, overwrite = self.build_sidecar_context(), self.context.overwrite
-        inputs: dict[str, Source] = dict(self.scan.stage_inputs)
-        metadata: dict[str, Any] = {}
-        if len(self.scan.runs) > 1:
-            from brainseg_bids.postprocessing.run_average import average_run_files
-
-            average, metadata = average_run_files(self.scan.runs, self.scan.contrast)
-            # For error messages, and for the entities that the pipeline reads from the name
-            average.set_filename(str(self.path))
-            inputs["t1w"] = average
-        result = Job(inputs, self.settings).run(thread_count)
-        metadata = merge_metadata(metadata, result.facts)
-        self.files.write(result.maps, metadata, thread_count, context=context, overwrite=overwrite)
-        write_scan_figures(self.files, thread_count, result.maps)
 
 
 @dataclass(frozen=True, eq=False)
@@ -236,9 +212,9 @@ class SubjectTask:
             if (sidecar := files.read_sidecar()) and not files.find_damage(sidecar)
         ]
 
-    def get_pending_outputs(self) -> Sequence[SubjectOutput]:
+    def get_pending_outputs(self) -> Sequence[SubjectStep]:
         """Return the outputs that may have to be written."""
-        outputs = self.context.subject_outputs
+        outputs = self.context.subject_steps
         if self.dependencies or self.context.overwrite:
             return outputs
         sources = self.find_sources()
@@ -249,18 +225,28 @@ class SubjectTask:
         return [output.description for output in self.get_pending_outputs()]
 
     def estimate_memory_mb(self) -> int:
-        """Estimate an upper bound of the peak memory."""
-        return _BASE_MEMORY_MB + max(output.memory_mb for output in self.context.subject_outputs)
+        """Estimate an upper bound of the peak memory, from the results that are stored now."""
+        voxel_counts = [count_voxels(files.get_path("dseg")) for files in self.find_sources()]
+        steps = self.context.subject_steps
+        return _BASE_MEMORY_MB + max(step.estimate_memory_mb(voxel_counts) for step in steps)
 
-    def run(self, options: ExecutionOptions, work_directory: Path, thread_count: int) -> None:
-        """Write the pending outputs on this host."""
-        context = self.context
+    def run(
+        self, options: ExecutionOptions, work_directory: Path, thread_count: int
+    ) -> Failure | None:
+        """Run the pending steps. A Nipype node's failure is returned, and any other is raised."""
+        context, steps = self.context, self.context.subject_steps
         work_name = f"sub_{compute_identifier(self.subject, context.output.root)}"
         with FileLock(context.output.get_lock_path(f"{self.name}.subject")):
             sources = self.find_sources()
-            for output in context.subject_outputs if sources else ():
-                directory = work_directory / work_name / output.name
-                write_pending_output(output, sources, context.overwrite, directory, thread_count)
+            if sources and options.on_cluster:
+                from brainseg_bids.execution.graph import build_graph, run_graph
+
+                graph = build_graph(work_name, steps, sources, context.overwrite, thread_count)
+                return run_graph(graph, self.path, options, work_directory)
+            for step in steps if sources else ():
+                directory = work_directory / work_name / step.name
+                step.run(sources, context.overwrite, directory, thread_count)
+        return None
 
     def recover(self) -> None:
         """Do nothing: the next write of each output recovers its own file set."""

@@ -12,7 +12,7 @@ from nipype.interfaces.base import traits
 from nipype.interfaces.fsl import preprocess
 
 from brainseg_bids import __version__
-from brainseg_bids.bids.provenance import SOFTWARE
+from brainseg_bids.derivatives.provenance import SOFTWARE
 from brainseg_bids.errors import InputError, UsageError
 from brainseg_bids.image.grids import get_data, make_image_like
 from brainseg_bids.interfaces.specs import BUILD

@@ -5,14 +5,14 @@ from typing import Any
 
 from nipype.interfaces.base import File, SimpleInterface, TraitedSpec, traits
 
-from brainseg_bids.bids.derivatives import ScanFiles
-from brainseg_bids.bids.longitudinal import LongitudinalFiles
-from brainseg_bids.bids.sidecar import read_result_sidecar
+from brainseg_bids.api.run_average import average_run_files
+from brainseg_bids.derivatives.scan_files import ScanFiles
+from brainseg_bids.derivatives.sidecar import read_result_sidecar
 from brainseg_bids.errors import InputError
 from brainseg_bids.interfaces.specs import JobInputSpec, make_facts_trait
+from brainseg_bids.outputs.longitudinal.files import LongitudinalFiles
+from brainseg_bids.outputs.longitudinal.step import Series
 from brainseg_bids.pipeline.metadata import merge_metadata
-from brainseg_bids.postprocessing.longitudinal import Series
-from brainseg_bids.postprocessing.run_average import average_run_files
 from brainseg_bids.settings import DEFAULT_CONTRAST, PRIMARY_CONTRASTS
 
 
@@ -54,8 +54,13 @@ class MeasureVisitsInputSpec(JobInputSpec):
         desc="Each visit's <src>_dseg.nii.gz, beside the other files of its result.",
     )
     files = traits.List(desc="Segment's files. The connection keeps Nipype from deleting them.")
-    correct_scale = traits.Bool(
-        True, usedefault=True, desc="Remove differences in head size. Set it false for children."
+    correct_scale = traits.Enum(
+        None,
+        True,
+        False,
+        usedefault=True,
+        desc="Remove differences in head size: true for adults, false for children. By default "
+        "one that could be growth is kept, with a warning.",
     )
 
 

@@ -11,6 +11,7 @@ from brainseg_bids.image.writing import write_image
 from brainseg_bids.interfaces.specs import JobInputSpec, make_facts_trait, make_image_trait
 from brainseg_bids.interfaces.stages.base import load_image
 from brainseg_bids.morphometry import cortex
+from brainseg_bids.pipeline.metadata import merge_metadata
 
 
 class _MorphometryInterface(SimpleInterface):
@@ -104,5 +105,7 @@ class MeasureParcels(_MorphometryInterface):
     def _run_interface(self, runtime: Any) -> Any:
         maps, facts = self._load_maps(), self._get_facts()
         measurements = cortex.measure_parcels(maps["parcels"], maps.get("thickness"), maps, facts)
-        self._results["facts"] = {**facts, **measurements}
+        self._results["facts"] = merge_metadata(
+            facts, measurements | {"Warnings": measurements["ParcelWarnings"]}
+        )
         return runtime

@@ -1,13 +1,15 @@
 """The whole job as one interface."""
 
-from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from nipype.interfaces.base import File, SimpleInterface, TraitedSpec, traits
 
 from brainseg_bids.api import Job
-from brainseg_bids.bids.cortex import MorphometryFiles
-from brainseg_bids.bids.maps import NATIVE_MAPS
+from brainseg_bids.api.saving import Destination, segment_and_save
+from brainseg_bids.derivatives.maps import NATIVE_MAPS
+from brainseg_bids.derivatives.scan_files import ScanFiles
+from brainseg_bids.derivatives.tables import VOLUME_COLUMNS
 from brainseg_bids.interfaces.specs import (
     SMRIPREP_NAMES,
     MethodInputSpec,
@@ -16,9 +18,10 @@ from brainseg_bids.interfaces.specs import (
 )
 from brainseg_bids.labels import Tissue
 from brainseg_bids.methods import OPTIONAL_INPUTS, resolve_settings
-from brainseg_bids.pipeline.metadata import merge_metadata
-from brainseg_bids.postprocessing.morphometry import check_morphometry_supported
+from brainseg_bids.outputs.cortex.files import MorphometryFiles
+from brainseg_bids.outputs.cortex.step import MorphometryStep
 
+_CORTEX_KEYS = ("ParcelVolumes", "ParcelThickness", "ParcelWarnings", "ThicknessUnavailable")
 _OUTPUTS = SMRIPREP_NAMES | {name: name for name in NATIVE_MAPS}
 
 
@@ -60,24 +63,25 @@ class Segment(SimpleInterface):
             frozenset(inputs),
             contrast=trait_values["contrast"],
         )
-        if trait_values["morphometry"]:
-            check_morphometry_supported(settings)
-        result = Job(inputs, settings).run(trait_values["num_threads"])
         # The result's files must hold the warnings of an earlier node, such as AverageRuns
         messages = {key: trait_values["facts"].get(key, []) for key in ("Notes", "Warnings")}
-        result = replace(result, facts=merge_metadata(messages, result.facts))
-        if trait_values["morphometry"]:
-            result = result.add_morphometry(trait_values["num_threads"])
-        files = result.save(runtime.cwd, threads=trait_values["num_threads"])
+        job = Job(inputs, settings, metadata=messages)
+        files = ScanFiles(Path(runtime.cwd), job.stem, settings.contrast)
+        steps = [MorphometryStep()] if trait_values["morphometry"] else []
+        segment_and_save(
+            job, Destination(files), steps, files.directory, trait_values["num_threads"]
+        )
+        sidecar = files.read_result(())[1]
         for output, name in _OUTPUTS.items():
-            if name in result.maps:
+            if name in sidecar["Maps"]:
                 self._results[output] = str(files.get_path(name))
         self._results["t1w_tpms"] = [self._results[tissue.name.lower()] for tissue in Tissue]
         self._results["files"] = [str(path) for path in files.all_paths if path.exists()]
-        self._results["facts"] = trait_values["facts"] | result.facts
-        if result.morphometry:
-            self._results["facts"] |= result.morphometry.metadata
+        metadata = {key: value for key, value in sidecar.items() if key not in VOLUME_COLUMNS}
+        if steps and (cortex := MorphometryFiles(files).file_set.read_sidecar()):
+            metadata |= {key: cortex[key] for key in _CORTEX_KEYS}
             for name in "parcels", "thickness":
-                if getattr(result, name) is not None:
-                    self._results[name] = str(MorphometryFiles(files).get_path(name))
+                if (path := MorphometryFiles(files).get_path(name)).exists():
+                    self._results[name] = str(path)
+        self._results["facts"] = trait_values["facts"] | metadata
         return runtime

@@ -5,7 +5,7 @@ from typing import Any
 
 from nipype.interfaces.base import SimpleInterface, TraitedSpec, traits
 
-from brainseg_bids.bids.maps import NATIVE_MAPS
+from brainseg_bids.derivatives.maps import NATIVE_MAPS
 from brainseg_bids.interfaces.specs import JobInputSpec, make_image_trait
 from brainseg_bids.interfaces.stages.base import load_image
 

@@ -3,7 +3,7 @@
 from nipype.interfaces.base import BaseInterfaceInputSpec, File, traits
 
 from brainseg_bids import __version__
-from brainseg_bids.bids.maps import NATIVE_MAPS
+from brainseg_bids.derivatives.maps import NATIVE_MAPS
 from brainseg_bids.files import compute_sha256
 from brainseg_bids.methods import CONTRASTS, DEFAULT_METHOD, METHODS
 from brainseg_bids.settings import DEFAULT_CONTRAST, NETWORK_DIRECTORY, PRIMARY_CONTRASTS

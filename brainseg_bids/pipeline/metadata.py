@@ -5,7 +5,7 @@ from typing import Any, TypedDict
 
 
 class Metadata(TypedDict, total=False):
-    """The keys that a stage may report in its ``facts`` output. No stage reads them."""
+    """The keys that a stage may report in its ``facts`` output."""
 
     # Assumptions and certain repairs, one sentence each
     Notes: list[str]
@@ -32,6 +32,8 @@ class Metadata(TypedDict, total=False):
     # mm²
     CutBrainArea: int
     Incomplete: bool
+    # By name in qc.definitions.QUALITY_METRICS
+    Quality: dict[str, float | None]
 
 
 # Stage parameters and outputs that are not images, and the key under which each is stored in

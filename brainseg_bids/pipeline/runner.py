@@ -26,7 +26,7 @@ def validate_pipeline(stages: Sequence[Stage], supplied: Iterable[str]) -> None:
         If nothing supplies a required input, or if an optional input is produced only after
         the stage that reads it.
     """
-    available = set(supplied)
+    available = {"facts", *supplied}
     for index, stage in enumerate(stages):
         later_outputs = {name for later in stages[index + 1 :] for name in later.outputs}
         expected = {*stage.required_inputs, *(later_outputs & set(stage.inputs))}
@@ -89,7 +89,7 @@ def run_stages(
             raise error.with_path(get_filename(values["t1w"])) from error
         if keep is not None:
             later_inputs = (name for later in stages[index + 1 :] for name in later.inputs)
-            required = {"facts", *COMMON_INPUTS, *keep, *later_inputs}
+            required = {*COMMON_INPUTS, *keep, *later_inputs}
             current = {name: value for name, value in current.items() if name in required}
             release_free_memory()
     return current

@@ -16,7 +16,7 @@ from brainseg_bids.methods import OPTIONAL_INPUTS
 from brainseg_bids.pipeline.metadata import METADATA_KEYS, merge_metadata
 
 # Inputs that the caller supplies to every pipeline
-COMMON_INPUTS = ("settings", "threads")
+COMMON_INPUTS = ("settings", "threads", "facts")
 # The only parameters that may have a default, so that a misspelled one cannot go unsupplied
 OPTIONAL_VALUES = (
     *OPTIONAL_INPUTS,
@@ -106,7 +106,7 @@ class Stage:
             If a required input is missing.
         """
         metadata = values.get("facts", {})
-        available = {**values, **get_metadata_values(metadata)}
+        available = {**values, "facts": metadata, **get_metadata_values(metadata)}
         for name in self.required_inputs:
             if name in METADATA_KEYS and name not in available:
                 raise PipelineError(

@@ -1,1 +1,1 @@
-"""Quality metrics, their thresholds, the QC status of each scan, and the group table."""
+"""The quality metrics of one scan."""

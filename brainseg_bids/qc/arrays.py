@@ -1,16 +1,13 @@
 """One scan's maps as RAS arrays, cropped to the brain and its surroundings."""
 
 from collections.abc import Mapping
-from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import nibabel as nb
 import numpy as np
-from isal import igzip
 
-from brainseg_bids.bids.derivatives import ScanFiles
 from brainseg_bids.image.grids import Grid, Image, get_data
 from brainseg_bids.image.morphology import find_bounding_box, make_slices
 from brainseg_bids.labels import LESION, Tissue
@@ -19,6 +16,7 @@ from brainseg_bids.parallel import map_in_threads
 MARGIN_MM = 16
 _SAMPLE_SPACING_MM = 2
 _CROPPED_MAPS = ("biasfield", "gm", "wm", "uncertain", "structures", "wmh")
+ARRAY_MAPS = ("dseg", "preproc", *_CROPPED_MAPS)
 _DISPLAY_PERCENTILE = 97
 _DISPLAY_HEADROOM = 1.15
 
@@ -53,20 +51,6 @@ class ScanArrays:
     whole_mask: np.ndarray
     affine: np.ndarray
     sides_known: bool
-
-    @classmethod
-    def from_files(
-        cls, files: ScanFiles, sidecar: dict[str, Any], thread_count: int = 1
-    ) -> ScanArrays:
-        """Read the maps that ``sidecar`` lists from ``files``."""
-        names = [name for name in ("dseg", "preproc", *_CROPPED_MAPS) if name in sidecar["Maps"]]
-        with ExitStack() as stack:
-            # ISA-L inflates several times faster than the zlib that nibabel would use
-            maps = {
-                name: Image.from_stream(stack.enter_context(igzip.open(files.get_path(name))))
-                for name in names
-            }
-            return cls.from_maps(maps, sidecar, thread_count)
 
     @classmethod
     def from_maps(

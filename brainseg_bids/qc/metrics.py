@@ -1,5 +1,6 @@
-"""Quality metrics of one scan. ``thresholds.QUALITY_METRICS`` defines each."""
+"""Quality metrics of one scan. ``definitions.QUALITY_METRICS`` defines each."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,8 +8,9 @@ from scipy import fft, ndimage
 
 from brainseg_bids.image.morphology import make_slices
 from brainseg_bids.labels import Tissue
+from brainseg_bids.limits import LIMITS, check_limits
 from brainseg_bids.qc.arrays import ScanArrays
-from brainseg_bids.qc.thresholds import MAD_TO_SD, MAX_STRIPE_PERIOD_MM, MetricValues, get_contrast
+from brainseg_bids.qc.definitions import MAD_TO_SD, MAX_STRIPE_PERIOD_MM, MetricValues
 
 # Background voxels are this far from the brain mask, and this far above its centroid, which
 # excludes the scalp, the ears and the eyes
@@ -52,8 +54,8 @@ class SummaryStatistics(NamedTuple):
 
 
 @np.errstate(divide="ignore", invalid="ignore")
-def compute_quality_metrics(arrays: ScanArrays, sidecar: dict[str, Any]) -> MetricValues:
-    """Compute every metric of ``thresholds.QUALITY_METRICS``.
+def compute_quality_metrics(arrays: ScanArrays, sidecar: Mapping[str, Any]) -> MetricValues:
+    """Compute every metric of ``definitions.QUALITY_METRICS``.
 
     Parameters
     ----------
@@ -72,7 +74,7 @@ def compute_quality_metrics(arrays: ScanArrays, sidecar: dict[str, Any]) -> Metr
         SummaryStatistics.from_values(values, arrays.fractions[tissue]) for tissue in Tissue
     )
     # WM is brighter than GM on a T1w only
-    bright, dark = (wm, gm) if get_contrast(sidecar) == "T1w" else (gm, wm)
+    bright, dark = (wm, gm) if sidecar["Contrast"] == "T1w" else (gm, wm)
     contrast = abs(wm.median - gm.median)
     air_sd, ghosting = _compute_background_statistics(arrays, bright.median)
     low, high = np.percentile(field := arrays.sample_voxels(arrays.bias_field), [5, 95])
@@ -99,6 +101,17 @@ def compute_quality_metrics(arrays: ScanArrays, sidecar: dict[str, Any]) -> Metr
         "gm_of_brain": ml["gm"] / (ml["gm"] + ml["wm"]),
     }
     return {k: round(float(v), 4) if np.isfinite(v) else None for k, v in metrics.items()}
+
+
+def check_quality_metrics(values: MetricValues, metadata: Mapping[str, Any]) -> list[str]:
+    """Return the warnings for the metrics ``values`` of the result that ``metadata`` describes."""
+    warnings = []
+    if metadata.get("ContrastEnhanced"):
+        warnings.append("A contrast agent was given, so vessels and dura may count as tissue.")
+    if None in (values["snr_gm"], values["snr_wm"]):
+        warnings.append("GM or WM is missing, or has one intensity throughout.")
+    limited = {name: value for name, value in values.items() if name in LIMITS}
+    return warnings + check_limits(limited, metadata["Contrast"])
 
 
 def _compute_background_statistics(

@@ -12,7 +12,7 @@ from typing import Any
 
 from filelock import FileLock
 
-from brainseg_bids.entities import applies_to, parse_entities
+from brainseg_bids.entities import applies_to, normalize_atlas_entities, parse_entities
 from brainseg_bids.errors import InputError, MissingInputError, UsageError
 from brainseg_bids.files import compute_sha256
 from brainseg_bids.image.reading import read_volume
@@ -109,9 +109,13 @@ def fetch_atlas_files(
                 path
                 for path in paths
                 if path.suffix == ".tsv" and _get_atlas_name(path) == name
-                if applies_to(parse_entities(path.name), parse_entities(image.name))
+                if applies_to(_parse_atlas_entities(path), _parse_atlas_entities(image))
             ]
-            table = max(tables, key=lambda path: len(path.name), default=None)
+            table = max(
+                tables,
+                key=lambda path: (len(_parse_atlas_entities(path)), _is_cached(path)),
+                default=None,
+            )
             for path in filter(None, (image, table)):
                 _fetch_file(client, client.cache.layout.parse_file_entities(path), path)
             return space, image, table
@@ -128,19 +132,31 @@ def _get_atlas_name(path: Path) -> str | None:
 
 def _select_atlas_image(images: list[Path], name: str, entities: Mapping[str, str]) -> Path:
     def format_specification(path: Path) -> str:
-        items = parse_entities(path.name).items()
+        items = _parse_atlas_entities(path).items()
         modifiers = [f"{k}-{v}" for k, v in items if k not in _GRID_ENTITIES and v != name]
         return ":".join([name, *modifiers])
 
     def is_match(path: Path) -> bool:
-        actual = parse_entities(path.name)
-        return all(actual.get(k, "").lstrip("0") == v.lstrip("0") for k, v in entities.items())
+        actual, expected = _parse_atlas_entities(path), normalize_atlas_entities(entities)
+        return all(actual.get(k, "").lstrip("0") == v.lstrip("0") for k, v in expected.items())
 
     matches = list(filter(is_match, images))
     if len(set(map(format_specification, matches))) != 1:
         choices = sorted(set(map(format_specification, matches or images)))
         raise UsageError(f"give the atlas as one of: {', '.join(choices)}")
-    return min(matches)
+    # An updated cache lists a file under both spellings
+    return min(
+        matches,
+        key=lambda path: (parse_entities(path.name).get("res", "").zfill(2), not _is_cached(path)),
+    )
+
+
+def _parse_atlas_entities(path: Path) -> dict[str, str]:
+    return normalize_atlas_entities(parse_entities(path.name))
+
+
+def _is_cached(path: Path) -> bool:
+    return path.exists() and path.stat().st_size > 0
 
 
 @contextmanager
@@ -235,7 +251,7 @@ def _format_choices(key: str, values: set[str]) -> str:
 def _fetch_file(client: Any, query: dict[str, Any], path: Path | None = None) -> Path:
     """Download ``path``, by default the first match of ``query``, unless it is cached."""
     path = path or client.ls(**query)[0]
-    if not (path.exists() and path.stat().st_size):
+    if not _is_cached(path):
         try:
             # It would draw a progress bar in the job's log
             with redirect_stderr(io.StringIO()):

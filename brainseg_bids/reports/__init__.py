@@ -1,9 +1,5 @@
-"""HTML reports and their figures, built from the derivatives alone."""
+"""The HTML reports, built from the derivatives alone."""
 
-from brainseg_bids.reports.participant import (
-    write_participant_report,
-    write_scan_figures,
-    write_single_report,
-)
+from brainseg_bids.reports.participant import write_participant_report, write_single_report
 
-__all__ = ["write_participant_report", "write_scan_figures", "write_single_report"]
+__all__ = ["write_participant_report", "write_single_report"]

@@ -1,17 +1,15 @@
 """The methods text for a result's configuration, and the citation files."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from brainseg_bids.bids.cortex import AtlasFiles, MorphometryFiles
-from brainseg_bids.bids.longitudinal import LongitudinalFiles
-from brainseg_bids.bids.provenance import SOFTWARE
+from brainseg_bids.derivatives.provenance import SOFTWARE
+from brainseg_bids.derivatives.status import ScanStatus
 from brainseg_bids.files import write_text
 from brainseg_bids.methods import CONTRASTS
-from brainseg_bids.qc.status import ScanStatus
-from brainseg_bids.qc.thresholds import get_contrast
-from brainseg_bids.reports.references import REFERENCES, Reference
+from brainseg_bids.outputs import load_outputs
+from brainseg_bids.references import REFERENCES, Reference
 
 _MASK_TEXTS = {
     "network": "The brain was outlined by 3D U-Nets ({ronneberger2015}).",
@@ -41,7 +39,7 @@ class MethodsText(NamedTuple):
 
     @classmethod
     def from_sidecar(
-        cls, sidecar: dict[str, Any], extra_sentences: Iterable[str] = ()
+        cls, sidecar: Mapping[str, Any], extra_sentences: Iterable[str] = ()
     ) -> MethodsText:
         """Describe the result in ``sidecar``, and append ``extra_sentences``."""
         settings = sidecar["Provenance"]["Recipe"]["Settings"]
@@ -51,56 +49,32 @@ class MethodsText(NamedTuple):
             *extra_sentences,
         ]
         template = " ".join(sentences)
-        fields = {key: reference.short_form for key, reference in REFERENCES.items()}
+        references = dict(REFERENCES)
+        for output in load_outputs().values():
+            references |= output.references
+        fields = {key: reference.short_form for key, reference in references.items()}
         fields |= {"density": settings.get("density"), "prior": ""}
         if settings.get("prior") != "flat":
             fields["prior"] = " and a Kullback-Leibler pull towards the prior of a 3D U-Net"
         fields["assignments"] = ", ".join(f"{name}={value}" for name, value in settings.items())
         return cls(
             template.format_map(fields),
-            {key: reference for key, reference in REFERENCES.items() if f"{{{key}}}" in template},
+            {key: reference for key, reference in references.items() if f"{{{key}}}" in template},
         )
 
 
 def describe_methods(*scans: ScanStatus) -> MethodsText:
     """Describe results of one configuration, with the optional outputs that any of them has."""
-    sentences = dict.fromkeys(text for scan in scans for text in _describe_optional_outputs(scan))
+    outputs = load_outputs().values()
+    sentences = dict.fromkeys(
+        text for output in outputs for scan in scans for text in output.describe_methods(scan)
+    )
     return MethodsText.from_sidecar(scans[0].sidecar or {}, sentences)
 
 
-def _describe_optional_outputs(scan: ScanStatus) -> Iterator[str]:
-    sidecar = MorphometryFiles(scan.files).file_set.read_sidecar()
-    if sidecar:
-        yield (
-            "A 3D U-Net divided the cerebral cortex, from the tissue fractions, into the 68 "
-            "Desikan-Killiany parcels ({desikan2006})."
-        )
-    sidecars = [sidecar]
-    for atlas in AtlasFiles.find_all(scan.files):
-        if sidecar := atlas.file_set.read_sidecar():
-            sidecars.append(sidecar)
-            yield (
-                f"The atlas {atlas.label} was resampled from {sidecar['Template']} to each scan "
-                "by nonlinear registration and nearest-neighbor interpolation."
-            )
-    if any(sidecar and not sidecar["ThicknessUnavailable"] for sidecar in sidecars):
-        yield (
-            "Cortical thickness was measured in 3D from the volume fractions by a projection-based "
-            "method ({dahnke2013}), and averaged over each region with weights by area."
-        )
-    if root := scan.files.dataset_root:
-        files = LongitudinalFiles.from_root(root, scan.entities["sub"], scan.files.contrast)
-        if files.template_path.exists():
-            yield (
-                "For change over time, each participant's scans were registered to their own "
-                "mean, with none as the reference, and matched in intensity. Volume changes are "
-                "integrals of each scan's Jacobian and boundary shift over the shared anatomy."
-            )
-
-
-def _generate_sentences(sidecar: dict[str, Any]) -> Iterator[str]:
+def _generate_sentences(sidecar: Mapping[str, Any]) -> Iterator[str]:
     """Yield the paragraph's sentences, with a ``{key}`` field for each citation."""
-    configuration, contrast = sidecar["Provenance"]["Recipe"], get_contrast(sidecar)
+    configuration, contrast = sidecar["Provenance"]["Recipe"], sidecar["Contrast"]
     method, settings, inputs = (configuration[key] for key in ("Method", "Settings", "Uses"))
     secondary = [suffix for suffix, name in CONTRASTS.items() if name in inputs]
     version = sidecar["SoftwareVersion"]

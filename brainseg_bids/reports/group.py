@@ -5,15 +5,15 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from brainseg_bids.bids.output import OutputDataset
-from brainseg_bids.bids.quality import QualityFiles
+from brainseg_bids.derivatives.dataset import OutputDataset
+from brainseg_bids.derivatives.quality import QualityFiles
+from brainseg_bids.derivatives.status import ScanStatus
+from brainseg_bids.group.columns import GroupTable
+from brainseg_bids.group.outliers import OUTLIER_RULES, Outlier
+from brainseg_bids.group.study import Study
 from brainseg_bids.limits import get_limits
 from brainseg_bids.privacy import redact_paths
-from brainseg_bids.qc.columns import Columns
-from brainseg_bids.qc.outliers import OUTLIER_RULES, Outlier
-from brainseg_bids.qc.status import ScanStatus
-from brainseg_bids.qc.study import Study
-from brainseg_bids.qc.thresholds import QUALITY_METRICS, STRUCTURE_VOLUMES, VOLUMES
+from brainseg_bids.qc.definitions import QUALITY_METRICS, STRUCTURE_VOLUMES, VOLUMES
 from brainseg_bids.reports.citation import describe_methods, write_citation
 from brainseg_bids.reports.outlier_notes import update_outlier_notes
 from brainseg_bids.reports.page import format_number, make_anchor, write_page
@@ -28,7 +28,7 @@ def get_group_report_path(output: OutputDataset) -> Path:
     return output.root / "group.html"
 
 
-def write_group_report(study: Study, tables: Mapping[Path, Columns]) -> Path:
+def write_group_report(study: Study, tables: Mapping[Path, GroupTable]) -> Path:
     """Write ``group.html`` and the citation files, and note outliers in the participant reports.
 
     Parameters
@@ -51,7 +51,6 @@ def write_group_report(study: Study, tables: Mapping[Path, Columns]) -> Path:
     scans.sort(key=lambda scan: (scan.verdict == "pass", scan.stem not in notes))
     indices = {scan.stem: index for index, scan in enumerate(scans)}
     rows = [_build_row(study, scan, notes.get(scan.stem, {})) for scan in scans]
-    age_description = study.participants.columns.get(study.participants.age_column, {})
     data = {
         "scans": rows,
         "measures": _collect_measures(tables, scans),
@@ -59,10 +58,11 @@ def write_group_report(study: Study, tables: Mapping[Path, Columns]) -> Path:
         "tissues": _TISSUE_COLUMNS,
         "distributions": list(OUTLIER_RULES),
         "baselines": {
-            indices[stem]: indices[baseline.stem]
-            for stem, baseline in study.follow_ups.baselines.items()
+            indices[stem]: indices[follow_up.baseline.stem]
+            for stem, follow_up in study.follow_ups.items()
+            if follow_up.baseline
         },
-        "ageTitle": f"Age ({age_description.get('Units', 'years')})",
+        "ageTitle": "Age (years)",
     }
     return write_page(
         get_group_report_path(study.output),
@@ -111,7 +111,7 @@ def _build_row(study: Study, scan: ScanStatus, outliers: dict[str, str]) -> dict
         "overview": _make_figure_link(study, scan, "overview"),
         "thumbnail": _make_figure_link(study, scan, "thumbnail"),
         "age": study.get_age(scan),
-        "ageText": redact_paths(study.get_covariate(scan, "age") or ""),
+        "ageText": redact_paths(str(study.participants.get_age(scan.entities) or "")),
         "outliers": outliers,
         "exceeded": [
             name for name, limit in limits.items() if limit.is_exceeded(scan.values.get(name))
@@ -119,10 +119,10 @@ def _build_row(study: Study, scan: ScanStatus, outliers: dict[str, str]) -> dict
     }
 
 
-def _collect_measures(tables: Mapping[Path, Columns], scans: list[ScanStatus]) -> dict[str, Any]:
+def _collect_measures(tables: Mapping[Path, GroupTable], scans: list[ScanStatus]) -> dict[str, Any]:
     """Return each measurement column's titles, and its values in the order of ``scans``."""
     measures: dict[str, Any] = {}
-    for path, columns in tables.items():
+    for path, (columns, _) in tables.items():
         for name, (_, get_value, metric) in columns.items():
             if metric and name not in measures:
                 values = list(map(get_value, scans))

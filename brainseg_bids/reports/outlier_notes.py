@@ -11,9 +11,9 @@ from typing import Any
 
 from filelock import FileLock
 
-from brainseg_bids.bids.output import OutputDataset
+from brainseg_bids.derivatives.dataset import OutputDataset
+from brainseg_bids.derivatives.status import ScanStatus
 from brainseg_bids.files import read_json, write_json, write_text
-from brainseg_bids.qc.status import ScanStatus
 from brainseg_bids.reports.page import render_template
 
 # The element that templates/outliers.html renders

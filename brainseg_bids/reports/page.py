@@ -1,7 +1,5 @@
-"""What both reports share: the templates, the colors and the formatting of numbers."""
+"""What both reports share: the templates and the formatting of numbers."""
 
-import base64
-from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -9,36 +7,11 @@ from urllib.parse import quote
 
 import jinja2
 
-from brainseg_bids import __version__
-from brainseg_bids.bids.annex import read_absent_content
+from brainseg_bids.figures.style import FIELD_COLORS, FIELD_LIMIT
 from brainseg_bids.files import write_text
-from brainseg_bids.labels import TISSUE_COLOURS, Tissue
+from brainseg_bids.labels import TISSUE_COLOURS
 from brainseg_bids.privacy import redact_paths
-
-# No purple or green: a reader with red-green color blindness sees those as gray, like the scan.
-# Later lines are drawn over earlier ones
-LINE_COLORS = {
-    "Mask": "#f0e442",
-    "GM": TISSUE_COLOURS[Tissue.GM],
-    # Darker than the tissue's own blue, which has too little contrast with white matter
-    "WM": "#0072b2",
-    "WMH": "#ff1f1f",
-    "Lesion": "#d55e00",
-}
-UNCERTAINTY_COLOR = "#f0e442"
-# From 1 / FIELD_LIMIT through 1 to FIELD_LIMIT
-FIELD_COLORS = ("#0072b2", "#f2f2f2", "#d55e00")
-FIELD_LIMIT = 1.5
-# Viridis, across THICKNESS_RANGE_MM
-THICKNESS_COLORS = ("#440154", "#3b528b", "#21918c", "#5ec962", "#fde725")
-THICKNESS_RANGE_MM = (1.5, 4.0)
-
-
-def select_line_colors(volumes: Mapping[str, float | None]) -> dict[str, str]:
-    """Return the contours' legend, without the kinds of lesion that have no volume."""
-    return {
-        name: color for name, color in LINE_COLORS.items() if name == "Mask" or volumes.get(name)
-    }
+from brainseg_bids.version import __version__
 
 
 def format_number(value: float | None) -> str:
@@ -53,22 +26,12 @@ def make_anchor(stem: str) -> str:
     return quote(stem, safe="", errors="replace")
 
 
-def make_data_uri(content: bytes, image_format: str) -> str:
-    """Encode an image file's ``content`` as a data URI."""
-    return f"data:image/{image_format};base64,{base64.b64encode(content).decode()}"
-
-
-def read_figure_uri(path: Path) -> str | None:
-    """Read a JPEG file as a data URI. Return None if DataLad has dropped its content."""
-    if not path.exists() or read_absent_content(path):
-        return None
-    return make_data_uri(path.read_bytes(), "jpeg")
-
-
 @cache
 def _create_environment() -> jinja2.Environment:
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__),
+        loader=jinja2.ChoiceLoader(
+            [jinja2.PackageLoader(__package__), jinja2.PackageLoader("brainseg_bids", "outputs")]
+        ),
         autoescape=True,
         trim_blocks=True,
         lstrip_blocks=True,
@@ -84,8 +47,6 @@ def _create_environment() -> jinja2.Environment:
         "tissue_colors": {tissue.name: color for tissue, color in TISSUE_COLOURS.items()},
         "field_colors": FIELD_COLORS,
         "field_limit": FIELD_LIMIT,
-        "thickness_colors": THICKNESS_COLORS,
-        "thickness_range": THICKNESS_RANGE_MM,
     }
     return environment
 

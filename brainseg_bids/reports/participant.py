@@ -1,40 +1,31 @@
 """One self-contained page for all the scans of a participant."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from brainseg_bids.bids.derivatives import ScanFiles
-from brainseg_bids.bids.output import OutputDataset
-from brainseg_bids.bids.provenance import SOFTWARE
-from brainseg_bids.bids.quality import QualityFiles
-from brainseg_bids.bids.sidecar import explain_missing_intracranial
+from brainseg_bids.derivatives.dataset import OutputDataset
+from brainseg_bids.derivatives.provenance import SOFTWARE
+from brainseg_bids.derivatives.quality import QualityFiles
+from brainseg_bids.derivatives.scan_files import ScanFiles
+from brainseg_bids.derivatives.sidecar import explain_missing_intracranial
+from brainseg_bids.derivatives.status import ScanStatus, read_scan_statuses
 from brainseg_bids.errors import OutputError
+from brainseg_bids.figures import write_scan_figures
+from brainseg_bids.figures.style import select_line_colors
 from brainseg_bids.limits import get_limits
-from brainseg_bids.qc.status import ScanStatus, read_scan_statuses
-from brainseg_bids.qc.thresholds import QUALITY_METRICS, VOLUMES, format_title
+from brainseg_bids.outputs import load_outputs
+from brainseg_bids.outputs.base import OptionalOutput
+from brainseg_bids.qc.definitions import QUALITY_METRICS, VOLUMES, format_title
 from brainseg_bids.reports.charts import build_convergence_chart, build_histogram_chart
 from brainseg_bids.reports.citation import describe_methods, write_citation
-from brainseg_bids.reports.cortex_panel import build_cortex_panel, list_atlas_tables
 from brainseg_bids.reports.outlier_notes import make_note_key, make_report_lock, read_outlier_notes
-from brainseg_bids.reports.page import read_figure_uri, select_line_colors, write_page
-from brainseg_bids.reports.visit_panel import build_visit_panels
+from brainseg_bids.reports.page import write_page
 from brainseg_bids.structures import STRUCTURES
 
 _GENERATOR_TAG = f'<meta name="generator" content="{SOFTWARE}'.encode()
 logger = logging.getLogger(__name__)
-
-
-def write_scan_figures(
-    files: ScanFiles, thread_count: int, maps: Mapping[str, Any] | None = None
-) -> None:
-    """Write the quality metrics and figures of the result in ``files``.
-
-    ``maps`` are the result's images by name, if they are still in memory.
-    This never raises: writing the report tries again, and shows any error.
-    """
-    _try_qc(files, thread_count, maps)
 
 
 def write_participant_report(
@@ -55,15 +46,17 @@ def write_participant_report(
     with make_report_lock(output, subject):
         output.remove_orphaned_figures(subject)
         for files in output.find_completed_scans(subject) if measure_again else ():
-            if (error := _try_qc(files)) and ScanStatus.from_files(files).has_current_figures:
-                _log_warning(files, f"{error} The report keeps the earlier measures and pictures.")
+            if (error := write_scan_figures(files)) and ScanStatus.from_files(
+                files
+            ).has_current_figures:
+                _log_warning(files, f"{error} The report keeps the earlier figures.")
         scans = read_scan_statuses(output, subject)
         write_citation(output.log_directory, (describe_methods(s) for s in scans if s.sidecar))
         return write_page(
             output.get_report_path(subject),
             "participant.html",
             sections=[_build_section(scan, 1) for scan in scans],
-            visit_panels=build_visit_panels(output, subject),
+            subject_panels=_collect_panels(lambda item: item.build_subject_panel(output, subject)),
             subject_failure=output.read_subject_failure(subject),
             outlier_notes=read_outlier_notes(output, subject),
         )
@@ -78,23 +71,8 @@ def write_single_report(files: ScanFiles, thread_count: int = 1) -> Path:
     return write_page(path, "participant.html", sections=[section])
 
 
-def _try_qc(
-    files: ScanFiles, thread_count: int = 1, maps: Mapping[str, Any] | None = None
-) -> str | None:
-    """Run quality control, and return the error message if it fails."""
-    try:
-        # Imported here, so that a process which only writes pages needs neither SciPy nor Pillow
-        from brainseg_bids.reports.scan_qc import run_qc
-
-        if sidecar := files.read_sidecar():
-            run_qc(files, sidecar, thread_count, maps)
-    except Exception as error:
-        return f"Quality could not be measured ({type(error).__name__}: {error})."
-    return None
-
-
 def _log_warning(files: ScanFiles, message: str) -> None:
-    logger.warning("warning: %s: %s", files.stem, message)
+    logger.warning("%s: %s", files.stem, message)
 
 
 def _read_figures(scan: ScanStatus) -> dict[str, Any] | None:
@@ -106,10 +84,10 @@ def _read_figures(scan: ScanStatus) -> dict[str, Any] | None:
 def _build_section(scan: ScanStatus, thread_count: int) -> dict[str, Any]:
     if not scan.sidecar or not (sidecar := scan.files.read_sidecar()):
         return {"status": scan}
+    error = None
     if not (figures := _read_figures(scan)):
-        if error := _try_qc(scan.files, thread_count):
+        if error := write_scan_figures(scan.files, thread_count):
             _log_warning(scan.files, error)
-            scan = scan.add_warnings(error)
         else:
             scan = ScanStatus.from_files(scan.files)
             figures = _read_figures(scan)
@@ -118,6 +96,7 @@ def _build_section(scan: ScanStatus, thread_count: int) -> dict[str, Any]:
         "status": scan,
         "note_key": make_note_key(scan),
         "figures": figures,
+        "figure_error": error,
         "line_colors": select_line_colors(sidecar["Volumes"]),
         "metrics": QUALITY_METRICS | VOLUMES,
         "limits": get_limits(sidecar["Contrast"]),
@@ -125,15 +104,14 @@ def _build_section(scan: ScanStatus, thread_count: int) -> dict[str, Any]:
         "histogram": figures and build_histogram_chart(figures["Histogram"]),
         "convergence": objective and build_convergence_chart(objective),
         "methods": describe_methods(scan),
-        "cortex": build_cortex_panel(scan.files),
-        "atlases": list_atlas_tables(scan.files),
+        "panels": _collect_panels(lambda output: output.build_scan_panel(scan.files)),
         "intracranial_reason": explain_missing_intracranial(sidecar),
-        "spaces": [
-            metadata | {"Image": read_figure_uri(space.figure)}
-            for space in scan.files.find_space_files()
-            if (metadata := space.read_sidecar())
-        ],
     }
+
+
+def _collect_panels(build_panel: Callable[[OptionalOutput], Any]) -> list[tuple[str, Any]]:
+    """Return the package name and the panel of each optional output that has one."""
+    return [(name, panel) for name, item in load_outputs().items() if (panel := build_panel(item))]
 
 
 def _build_structure_rows(volumes: dict[str, float | None]) -> list[dict[str, Any]]:

@@ -7,14 +7,14 @@ from typing import Any
 from nipype.interfaces.utility import IdentityInterface, Merge
 from nipype.pipeline.engine import Node, Workflow
 
-from brainseg_bids.bids.maps import NATIVE_MAPS
+from brainseg_bids.derivatives.maps import NATIVE_MAPS
 from brainseg_bids.interfaces import get_stage_interface
 from brainseg_bids.interfaces.specs import SMRIPREP_NAMES
 from brainseg_bids.labels import Tissue
 from brainseg_bids.methods import DEFAULT_METHOD, resolve_settings, stage_names
+from brainseg_bids.outputs.cortex.step import check_morphometry_supported
 from brainseg_bids.pipeline import Stage, check_input_names, validate_pipeline
 from brainseg_bids.pipeline.stage import COMMON_INPUTS
-from brainseg_bids.postprocessing.morphometry import check_morphometry_supported
 from brainseg_bids.settings import DEFAULT_CONTRAST
 
 _STAGE_MEMORY_GB = 1.0

@@ -9,7 +9,7 @@ from nipype.pipeline.engine import MapNode, Node, Workflow
 from brainseg_bids.interfaces.segment import Segment
 from brainseg_bids.interfaces.specs import SMRIPREP_NAMES
 from brainseg_bids.methods import DEFAULT_METHOD, resolve_settings
-from brainseg_bids.postprocessing.morphometry import check_morphometry_supported
+from brainseg_bids.outputs.cortex.step import check_morphometry_supported
 from brainseg_bids.settings import DEFAULT_CONTRAST
 
 _SEGMENT_MEMORY_GB = 1.5
@@ -24,7 +24,7 @@ def init_single_subject_wf(
     settings: dict[str, Any] | None = None,
     model: str | os.PathLike[str] | None = None,
     morphometry: bool = False,
-    correct_scale: bool = True,
+    correct_scale: bool | None = None,
     omp_nthreads: int = 1,
     name: str = "single_subject_wf",
 ) -> Workflow:
@@ -42,7 +42,8 @@ def init_single_subject_wf(
     morphometry
         Add the lists ``parcels`` and ``thickness``.
     correct_scale
-        Remove differences in head size as scanner drift. Pass false for children.
+        Remove differences in head size as scanner drift: true for adults, false for children.
+        By default one that could be growth is kept, with a warning.
     omp_nthreads
         Threads per node.
     name

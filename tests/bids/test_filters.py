@@ -4,9 +4,6 @@ import pytest
 from bids import BIDSLayout
 from bids.layout import Query as PybidsQuery
 
-from brainseg_bids.bids.inputs import discover_scans
-from brainseg_bids.cli.app import build_parser
-from brainseg_bids.cli.selection import build_query
 from brainseg_bids.errors import UsageError
 from tests.bids.discovery import find_inputs
 
@@ -58,15 +55,3 @@ def test_invalid_filters_are_refused(filters, message, make_dataset):
 
 def test_filters_for_other_apps_are_accepted(make_dataset):
     assert find_inputs(make_dataset("sub-1_T1w"), filters={"bold": {"task": "rest"}, "fmap": {}})
-
-
-def test_the_database_directory_hides_no_file_from_this_app_or_pybids(make_dataset, tmp_path):
-    root, database = make_dataset("sub-1_T1w"), tmp_path / "database"
-    (root / "sub-1/func").mkdir()
-    (root / "sub-1/func/sub-1_task-rest_bold.nii.gz").touch()
-    command = [str(root), str(tmp_path / "out"), "participant", f"--bids-database-dir={database}"]
-    query = build_query(build_parser().parse_args(command))
-    assert len(discover_scans(query).scans) == 1
-    assert len(BIDSLayout(root, database_path=database).get(suffix="bold")) == 1
-    make_dataset("sub-2_T1w")
-    assert [scan.stem for scan in discover_scans(query).scans] == ["sub-1", "sub-2"]

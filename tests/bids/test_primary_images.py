@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from brainseg_bids.bids.inputs import Query, discover_scans
-from brainseg_bids.bids.output import OutputDataset
 from brainseg_bids.cli.app import build_parser
 from brainseg_bids.cli.selection import build_query
+from brainseg_bids.derivatives.dataset import OutputDataset
 from brainseg_bids.files import write_json
 from tests.bids.discovery import find_inputs
 from tests.helpers import write_dataset
@@ -66,7 +66,7 @@ def test_filters_and_masks_apply_to_the_best_contrast(make_dataset):
 
 def test_dropped_images_keep_the_contrast_of_their_result(make_dataset, tmp_path):
     root = make_dataset("sub-1_T2w", "sub-1_FLAIR")
-    output_directory = tmp_path / "out"
-    assert find_inputs(root, output_directory=output_directory) == {"sub-1": {"t1w": "sub-1_T2w"}}
-    write_json(OutputDataset(output_directory).get_scan_files("sub-1", "FLAIR").sidecar_path, {})
-    assert find_inputs(root, output_directory=output_directory) == {"sub-1": {"t1w": "sub-1_FLAIR"}}
+    output = OutputDataset(tmp_path / "out")
+    assert find_inputs(root, has_result=output.has_result) == {"sub-1": {"t1w": "sub-1_T2w"}}
+    write_json(output.get_scan_files("sub-1", "FLAIR").sidecar_path, {})
+    assert find_inputs(root, has_result=output.has_result) == {"sub-1": {"t1w": "sub-1_FLAIR"}}

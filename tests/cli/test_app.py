@@ -11,9 +11,9 @@ import pytest
 
 from brainseg_bids import __version__
 from brainseg_bids.api import Job
-from brainseg_bids.bids.derivatives import infer_contrast
-from brainseg_bids.bids.provenance import ALGORITHM_VERSION
+from brainseg_bids.bids.names import infer_contrast
 from brainseg_bids.cli import app, tools
+from brainseg_bids.derivatives.provenance import ALGORITHM_VERSION
 from tests.helpers import load_voxels, run_program, write_dataset
 from tests.running import (
     FIRST,

@@ -13,7 +13,7 @@ import time
 import nibabel as nb
 import pytest
 
-from brainseg_bids.bids.output import OutputDataset
+from brainseg_bids.derivatives.dataset import OutputDataset
 from brainseg_bids.execution.tasks import ScanTask
 from brainseg_bids.pipeline import Stage
 from tests.helpers import build_command, run_program, write_dataset

@@ -10,8 +10,8 @@ import sys
 import pytest
 
 from brainseg_bids.api import Job
-from brainseg_bids.bids.output import OutputDataset
 from brainseg_bids.cli import tools
+from brainseg_bids.derivatives.dataset import OutputDataset
 from tests.fake_runs import install_fake_segmentation, make_scan
 from tests.helpers import write_dataset
 from tests.running import build_arguments, parse_error_lines, run_participant_level

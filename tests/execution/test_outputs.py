@@ -1,28 +1,34 @@
 """Optional outputs at the scan level and the subject level."""
 
+import errno
 from dataclasses import dataclass
 
 import pytest
 
 from brainseg_bids.api import Job
-from brainseg_bids.bids.derived import DerivedFiles
-from brainseg_bids.bids.output import OutputDataset
 from brainseg_bids.cli import participant
+from brainseg_bids.derivatives.dataset import OutputDataset
+from brainseg_bids.derivatives.derived import DerivedFiles
+from brainseg_bids.derivatives.status import ScanStatus, read_scan_statuses
 from brainseg_bids.errors import InputError
+from brainseg_bids.outputs.steps import Step
 from tests.fake_runs import install_fake_segmentation, make_scan
-from tests.helpers import write_dataset
+from tests.helpers import read_rows, write_dataset
 from tests.running import read_file_stamps, run_participant_level
 
-RECIPE = {"Algorithm": 1}
+CONFIGURATION = {"Algorithm": 1}
 
 
 @dataclass(frozen=True)
-class VolumeSum:
+class VolumeSum(Step):
     """Writes the sum of the GM volumes of one result, or of a participant's results."""
 
-    name: str
+    name: str = "own"
+    is_subject_level: bool = False
     description = "add the volumes"
-    memory_mb = 0
+
+    def estimate_memory_mb(self, voxel_counts):
+        return 1000 * len(voxel_counts)
 
     def get_files(self, source):
         if isinstance(source, list):
@@ -31,14 +37,14 @@ class VolumeSum:
         return DerivedFiles(source.directory / f"{source.stem}_{self.name}.json", (source,))
 
     def is_current(self, source):
-        return self.get_files(source).is_current(RECIPE)
+        return self.get_files(source).is_current(CONFIGURATION)
 
     def write(self, source, work_directory, thread_count):
         files = self.get_files(source)
         total = sum(scan.read_sidecar()["Volumes"]["GM"] for scan in files.sources)
         if total > 100:
             raise InputError(f"the sum is {total}, over 100")
-        files.write({files.sidecar_path.with_suffix(".txt"): f"{total:g}"}, RECIPE, {}, 1)
+        files.write({files.sidecar_path.with_suffix(".txt"): f"{total:g}"}, CONFIGURATION, {}, 1)
 
 
 @pytest.fixture
@@ -50,8 +56,8 @@ def root(tmp_path, monkeypatch):
 
 
 def select_outputs(monkeypatch, *, enabled=True):
-    outputs = ((VolumeSum("own"),), (VolumeSum("total"),)) if enabled else ((), ())
-    monkeypatch.setattr(participant, "_select_outputs", lambda arguments: outputs)
+    outputs = [VolumeSum(), VolumeSum("total", is_subject_level=True)] if enabled else []
+    monkeypatch.setattr(participant, "_select_steps", lambda arguments: outputs)
 
 
 def read_sums(root, pattern):
@@ -124,3 +130,56 @@ def test_a_rerun_clears_the_subject_failure_of_a_current_output(root, monkeypatc
     output.set_failure("sub-1", "its process was killed", is_subject_level=True)
     assert run_participant_level(root) == 0
     assert output.read_subject_failure("1") is None
+
+
+def test_a_subject_task_is_budgeted_for_the_results_of_the_same_run(root, monkeypatch, capfd):
+    select_outputs(monkeypatch)
+    assert run_participant_level(root, "--mem", 2500) == 0
+    (warning,) = [line for line in capfd.readouterr().err.splitlines() if "may take" in line]
+    assert "2900 MB" in warning
+
+
+@pytest.mark.slow
+def test_a_cluster_plugin_runs_the_subject_steps(root, monkeypatch):
+    assert run_participant_level(root) == 0
+    steps = [VolumeSum("total", is_subject_level=True)]
+    monkeypatch.setattr(participant, "_select_steps", lambda arguments: steps)
+
+    def submit_graph(plugin, graph, config, updatehash=False):
+        (root / "submitted.txt").write_text(" ".join(node.name for node in graph))
+
+    monkeypatch.setattr("nipype.pipeline.plugins.SLURMPlugin.run", submit_graph)
+    (root / "plugin.yml").write_text("plugin: SLURM")
+    assert run_participant_level(root, "--use-plugin", root / "plugin.yml", "-w", root / "w") == 0
+    assert (root / "submitted.txt").read_text() == "ds_total"
+    assert read_sums(root, "total") == []
+
+
+def test_a_full_disk_during_an_output_leaves_the_scan_usable(root, monkeypatch, capfd):
+    def fill_disk(*arguments):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    select_outputs(monkeypatch)
+    monkeypatch.setattr(VolumeSum, "write", fill_disk)
+    assert run_participant_level(root) == 74
+    assert "No space left" in capfd.readouterr().err
+    assert [scan.verdict for scan in read_scan_statuses(OutputDataset(root / "out"))] == [
+        "pass"
+    ] * 3
+
+
+def test_the_warning_of_an_output_reaches_the_scan_and_its_tables(root):
+    assert run_participant_level(root) == 0
+    files = OutputDataset(root / "out").get_scan_files("sub-2_ses-a")
+
+    def read_verdicts():
+        status, row = ScanStatus.from_files(files), read_rows(files.get_path("dseg", ".tsv"))[0]
+        return {(status.verdict, *status.reasons), (row["verdict"], row["warnings"])}
+
+    files.set_output_warnings("own", ["Too large."])
+    assert read_verdicts() == {("check", "Too large.")}
+    files.get_path("gm").unlink()
+    assert run_participant_level(root) == 0
+    assert read_verdicts() == {("check", "Too large.")}
+    files.set_output_warnings("own", [])
+    assert read_verdicts() == {("pass",), ("pass", "n/a")}

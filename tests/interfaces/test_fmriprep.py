@@ -8,10 +8,10 @@ import pytest
 from niworkflows.utils.spaces import Reference, SpatialReferences
 from scipy import ndimage
 from skimage.morphology import ball
-from smriprep.utils.bids import collect_derivatives
 
-from brainseg_bids.bids.output import OutputDataset
+from brainseg_bids.derivatives.dataset import OutputDataset
 from brainseg_bids.interfaces import FAST
+from tests.fmriprep import collect_derivatives
 from tests.helpers import compute_agreement, load_voxels
 from tests.running import FIRST, SECOND
 

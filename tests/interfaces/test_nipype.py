@@ -12,7 +12,7 @@ import pytest
 from nipype import IdentityInterface, MapNode, Node, Workflow
 
 from brainseg_bids import __version__, interfaces
-from brainseg_bids.bids.derivatives import ScanFiles
+from brainseg_bids.derivatives.scan_files import ScanFiles
 from brainseg_bids.interfaces import Conform, Segment
 from brainseg_bids.interfaces.stages.base import STAGE_INTERFACES
 from brainseg_bids.pipeline import PipelineError

@@ -6,14 +6,14 @@ import pytest
 from scipy import stats
 
 from brainseg_bids import segment
+from brainseg_bids.figures.scan import render_anatomy, render_overview
+from brainseg_bids.figures.writing import compute_histogram
 from brainseg_bids.qc.arrays import ScanArrays
-from brainseg_bids.qc.metrics import compute_quality_metrics
-from brainseg_bids.qc.thresholds import QUALITY_METRICS, get_qc_warnings
-from brainseg_bids.reports.figures import render_anatomy, render_overview
-from brainseg_bids.reports.scan_qc import compute_histogram
+from brainseg_bids.qc.definitions import QUALITY_METRICS
+from brainseg_bids.qc.metrics import check_quality_metrics, compute_quality_metrics
 from tests.helpers import load_voxels, make_like_image
 
-SIDECAR = {"Volumes": {"GM": 600, "WM": 400, "CSF": 250, "Brain": 1000}, "Incomplete": False}
+SIDECAR = {"Volumes": {"GM": 600, "WM": 400, "CSF": 250, "Brain": 1000}, "Contrast": "T1w"}
 NOISE = 4
 
 
@@ -34,11 +34,7 @@ def make_ball_maps(noise=NOISE, intensities=(0, 60, 100, 20)):
 
 
 def format_warnings(result):
-    return " ".join(
-        get_qc_warnings(
-            compute_quality_metrics(ScanArrays.from_maps(result.maps), result.facts), result.facts
-        )
-    )
+    return " ".join(result.warnings)
 
 
 def test_measures_match_their_definitions():
@@ -71,7 +67,7 @@ def test_what_cannot_be_computed_is_none_and_does_not_pass():
     actual = compute_quality_metrics(ScanArrays.from_maps(maps), SIDECAR)
     unknown = {name for name, value in actual.items() if value is None}
     assert unknown >= {"cnr", "snr_wm", "inu_range", "ghosting", "prior_disagreement"}
-    assert "one intensity throughout" in " ".join(get_qc_warnings(actual, SIDECAR))
+    assert "one intensity throughout" in " ".join(check_quality_metrics(actual, SIDECAR))
 
 
 @pytest.mark.parametrize("contrast", ["T1w", "T2w", "FLAIR", "PDw"])
@@ -84,7 +80,7 @@ def test_the_expected_order_of_gm_and_wm_depends_on_the_contrast(contrast):
         is_expected = (intensities[2] > intensities[1]) == (contrast == "T1w")
         assert metrics["contrast"] == pytest.approx(0.4 if is_expected else -2 / 3, rel=0.03)
         assert metrics["cjv"] == pytest.approx(2 * 4 / 40, rel=0.03)
-        warnings = " ".join(get_qc_warnings(metrics, sidecar))
+        warnings = " ".join(check_quality_metrics(metrics, sidecar))
         assert ("not clearly brighter" in warnings) != is_expected
 
 
@@ -160,12 +156,12 @@ def test_a_shifted_mask_does_not_pass(head, result):
 def test_a_ghost_in_the_air_does_not_pass():
     maps = make_ball_maps(noise=1)
     assert "ghosting" not in " ".join(
-        get_qc_warnings(compute_quality_metrics(ScanArrays.from_maps(maps), SIDECAR), SIDECAR)
+        check_quality_metrics(compute_quality_metrics(ScanArrays.from_maps(maps), SIDECAR), SIDECAR)
     )
     scan = load_voxels(maps["preproc"])
     scan += 0.2 * np.roll(scan, (46, 25), axis=(1, 2))
     assert "ghosting" in " ".join(
-        get_qc_warnings(compute_quality_metrics(ScanArrays.from_maps(maps), SIDECAR), SIDECAR)
+        check_quality_metrics(compute_quality_metrics(ScanArrays.from_maps(maps), SIDECAR), SIDECAR)
     )
 
 

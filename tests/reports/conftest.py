@@ -1,3 +1,3 @@
-from tests.qc.conftest import synthetic, template_result
+from tests.group.conftest import synthetic, template_result
 
 __all__ = ["synthetic", "template_result"]

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from PIL import Image, ImageColor
 
 from brainseg_bids import InputError
-from brainseg_bids.reports.page import LINE_COLORS
+from brainseg_bids.figures.style import LINE_COLORS
 
 
 def find_line_colors(image):

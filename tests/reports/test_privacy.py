@@ -10,12 +10,12 @@ import pytest
 from PIL import Image
 from scipy import ndimage
 
-from brainseg_bids.bids.quality import QualityFiles
 from brainseg_bids.cli import app
+from brainseg_bids.derivatives.quality import QualityFiles
+from brainseg_bids.figures import scan as figures
+from brainseg_bids.figures.notebook import render_png
 from brainseg_bids.files import read_json, write_json
 from brainseg_bids.qc.arrays import ScanArrays
-from brainseg_bids.reports import figures
-from brainseg_bids.reports.notebook import render_png
 from tests.helpers import load_voxels, make_like_image
 from tests.studies import extract_format_1_study
 

@@ -6,14 +6,15 @@ import shutil
 import pytest
 
 from brainseg_bids import InputError
-from brainseg_bids.bids.file_sets import write_file_set
-from brainseg_bids.bids.output import OutputDataset
-from brainseg_bids.bids.provenance import SIGNATURE, build_configuration
-from brainseg_bids.bids.quality import QualityFiles
 from brainseg_bids.cli import app
+from brainseg_bids.derivatives.dataset import OutputDataset
+from brainseg_bids.derivatives.file_sets import write_file_set
+from brainseg_bids.derivatives.provenance import SIGNATURE, build_configuration
+from brainseg_bids.derivatives.quality import QualityFiles
+from brainseg_bids.derivatives.status import read_scan_statuses
 from brainseg_bids.files import compute_sha256, read_json, write_json
 from brainseg_bids.methods import METHODS, resolve_settings
-from brainseg_bids.qc.status import read_scan_statuses
+from brainseg_bids.outputs.spaces.files import SpaceFiles
 from brainseg_bids.reports import write_participant_report, write_single_report
 from brainseg_bids.reports.citation import METHOD_TEXTS, MethodsText
 from brainseg_bids.structures import SIDES, STRUCTURES
@@ -38,7 +39,8 @@ def build_methods_text(method="skew-normal", uses=(), metadata=None, **settings)
         resolve_settings(method, settings), frozenset({"t1w", *uses})
     )
     return MethodsText.from_sidecar(
-        {"Provenance": {"Recipe": configuration}, "SoftwareVersion": "1"} | (metadata or {})
+        {"Provenance": {"Recipe": configuration}, "SoftwareVersion": "1", "Contrast": "T1w"}
+        | (metadata or {})
     )
 
 
@@ -77,16 +79,16 @@ def test_rebuilding_without_the_maps_keeps_the_pictures(output, caplog):
     assert rebuild_reports(output, "--participant-label", "01") == 0
     assert re.findall("base64,.{99}", read_page(output)) == re.findall("base64,.{99}", expected)
     assert "sub-01_desc-preproc_T1w.nii.gz is missing" in read_page(output)
-    assert "keeps the earlier measures" in caplog.text
+    assert "keeps the earlier figures" in caplog.text
 
 
 def test_an_error_in_qc_changes_no_map_and_does_not_pass(output, monkeypatch):
     files = output.get_scan_files("sub-01")
     maps = {path: path.read_bytes() for path in files.directory.iterdir()}
     QualityFiles(files).get_path("quality").unlink()
-    monkeypatch.setattr("brainseg_bids.reports.scan_qc.compute_quality_metrics", lambda *_: 1 / 0)
+    monkeypatch.setattr("brainseg_bids.figures.writing.compute_quality_metrics", lambda *_: 1 / 0)
     write_participant_report(output, "01")
-    assert "Quality could not be measured (ZeroDivisionError" in read_page(output)
+    assert "The figures could not be drawn (ZeroDivisionError" in read_page(output)
     assert read_scan_statuses(output, "01")[0].verdict == "check"
     assert {path: path.read_bytes() for path in files.directory.iterdir()} == maps
 
@@ -94,11 +96,11 @@ def test_an_error_in_qc_changes_no_map_and_does_not_pass(output, monkeypatch):
 def test_metrics_of_another_result_are_not_used(output):
     files = output.get_scan_files("sub-01")
     sidecar = files.read_sidecar()
-    sidecar["Volumes"]["Brain"] = 300
+    sidecar["Volumes"]["GM"] = 100
     write_json(files.sidecar_path, sidecar)
     assert read_scan_statuses(output, "01")[0].quality is None
     write_participant_report(output, "01")
-    assert "The size of the brain is unusual (Brain: 300 mL" in read_page(output)
+    assert "The balance of GM and WM is unusual: GM is 0.211" in read_page(output)
 
 
 def test_a_failed_scan_appears_with_its_cause(output):
@@ -160,7 +162,7 @@ def test_a_page_with_unknown_sides_names_no_side(output):
 
 def add_registration(files):
     """Store the sidecar and figure of a registration, and return the figure's path."""
-    space = files.get_space_files("MNI", [""])
+    space = SpaceFiles(files, "MNI", ("",))
     metrics = {"Correlation": 0.86, "SmallestJacobian": 0.2, "VolumeKept": {"GM": 0.99}}
     sidecar = SIGNATURE | {"Template": "MNI", "Resolutions": [""]} | metrics
     write_file_set({space.figure: b"JPEG"}, space.sidecar_path, sidecar, 1)

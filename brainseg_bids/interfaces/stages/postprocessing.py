@@ -4,7 +4,7 @@ from typing import Any
 
 from nipype.interfaces.base import File
 
-from brainseg_bids.interfaces.specs import MethodInputSpec
+from brainseg_bids.interfaces.specs import MethodInputSpec, make_image_trait
 from brainseg_bids.interfaces.stages.base import StageInterface, StageOutputSpec
 from brainseg_bids.pipeline import PipelineError
 
@@ -180,3 +180,27 @@ class MeasureVolumes(StageInterface):
                 "every stage to the facts output of the stage before it"
             )
         return super()._run_interface(runtime)
+
+
+class CheckQualityInputSpec(MethodInputSpec):
+    dseg = make_image_trait("dseg", mandatory=True)
+    preproc = make_image_trait("preproc", mandatory=True)
+    biasfield = make_image_trait("biasfield", mandatory=True)
+    gm = make_image_trait("gm", mandatory=True)
+    wm = make_image_trait("wm", mandatory=True)
+    uncertain = make_image_trait("uncertain", mandatory=True)
+    wmh = make_image_trait("wmh")
+
+
+class CheckQuality(StageInterface):
+    """Add the quality metrics and their warnings to the ``facts`` of ``MeasureVolumes``.
+
+    Examples
+    --------
+    >>> CheckQuality().stage.outputs
+    ()
+    """
+
+    stage_name = "check_quality"
+    input_spec = CheckQualityInputSpec
+    output_spec = StageOutputSpec

@@ -6,8 +6,8 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from brainseg_bids.bids.longitudinal import LongitudinalFiles
-from brainseg_bids.bids.quality import QualityFiles
+from brainseg_bids.derivatives.quality import QualityFiles
+from brainseg_bids.outputs.longitudinal.files import LongitudinalFiles
 from brainseg_bids.reports import write_participant_report
 from tests.reports.browser.helpers import MARKUP, press_keys
 from tests.studies import SyntheticStudy

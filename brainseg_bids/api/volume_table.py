@@ -1,0 +1,35 @@
+"""All the volumes of one result as a pandas table."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from brainseg_bids.derivatives.sidecar import explain_missing_intracranial
+
+_LEVEL_KEYS = {
+    "tissue": "Volumes",
+    "region": "RegionVolumes",
+    "structure": "StructureVolumes",
+    "cortex": "ParcelVolumes",
+}
+
+
+def build_volume_table(metadata: Mapping[str, Any], verdict: str) -> pd.DataFrame:
+    """Build the table of ``Segmentation.to_table`` from a result's and its cortex's metadata."""
+    rows = []
+    for level, key in _LEVEL_KEYS.items():
+        for name, volume_ml in metadata.get(key, {}).items():
+            thickness_mm = metadata["ParcelThickness"][name] if level == "cortex" else None
+            notes = [metadata["ThicknessUnavailable"]] if level == "cortex" else []
+            if name == "Intracranial":
+                notes.append(explain_missing_intracranial(metadata))
+            elif volume_ml is None and level == "tissue":
+                # No lesion mask was supplied, or the method does not detect lesions
+                continue
+            elif volume_ml is None:
+                notes.append("The header leaves left and right in doubt.")
+            note = " ".join(filter(None, notes))
+            rows.append((level, name.lower(), volume_ml, thickness_mm, verdict, note))
+    columns = ["level", "name", "volume_ml", "thickness_mm", "verdict", "note"]
+    return pd.DataFrame(rows, columns=columns).astype({"volume_ml": float, "thickness_mm": float})

@@ -1,0 +1,1 @@
+"""Stored results: their files, sidecars, provenance and status."""

@@ -1,0 +1,1 @@
+"""A study: its scans, covariates, outliers, ratings and tables."""

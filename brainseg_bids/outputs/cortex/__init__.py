@@ -1,0 +1,1 @@
+"""``--morphometry``: the Desikan-Killiany parcels and cortical thickness."""

@@ -1,0 +1,1 @@
+"""``--longitudinal``: the joint analysis of a participant's sessions."""

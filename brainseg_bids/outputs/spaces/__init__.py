@@ -1,0 +1,1 @@
+"""``--output-spaces``: maps and transforms in a template's space."""

@@ -1,1 +1,0 @@
-"""Optional outputs that are computed from stored results, with their tables and figures."""
