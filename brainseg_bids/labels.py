@@ -55,8 +55,8 @@ TISSUE_NAMES = {
     Tissue.CSF: "Cerebrospinal Fluid",
 }
 # Okabe and Ito's palette, which colour-blind readers can tell apart
-TISSUE_COLOURS = {Tissue.GM: "#e69f00", Tissue.WM: "#56b4e9", Tissue.CSF: "#cc79a7"}
-REGION_COLOURS = dict(
+TISSUE_COLORS = {Tissue.GM: "#e69f00", Tissue.WM: "#56b4e9", Tissue.CSF: "#cc79a7"}
+REGION_COLORS = dict(
     zip(
         Region,
         ["#e69f00", "#d55e00", "#f0e442", "#56b4e9", "#009e73", "#0072b2", "#ffffff", "#cc79a7"],

@@ -4,7 +4,7 @@ A stage is listed here by its public name, and imported only when it runs.
 """
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -120,9 +120,10 @@ def stage_names(
     return list(dict.fromkeys(names))
 
 
-def select_stage_inputs(names: Iterable[str]) -> frozenset[str]:
-    """Return the input ``names`` without those of further runs, which no stage reads."""
-    return frozenset(name for name in names if not name.startswith(RUN_INPUT_PREFIX))
+def split_runs[Source](inputs: Mapping[str, Source]) -> tuple[dict[str, Source], list[Source]]:
+    """Return the ``inputs`` that stages read, and the primary image with its further runs."""
+    stage_inputs = {k: v for k, v in inputs.items() if not k.startswith(RUN_INPUT_PREFIX)}
+    return stage_inputs, [inputs["t1w"], *(inputs[k] for k in inputs if k not in stage_inputs)]
 
 
 def get_network_paths(settings: Settings, supplied: Iterable[str]) -> dict[str, Path]:

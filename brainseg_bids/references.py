@@ -9,7 +9,7 @@ class Reference(NamedTuple):
     authors: tuple[str, ...]
     year: int
     title: str
-    kind: str
+    entry_type: str
     fields: dict[str, str]
 
     @property
@@ -34,14 +34,14 @@ class Reference(NamedTuple):
             "year": self.year,
         }
         lines = [f"  {name} = {{{value}}},\n" for name, value in (required | self.fields).items()]
-        return f"@{self.kind}{{{key},\n{''.join(lines)}}}\n"
+        return f"@{self.entry_type}{{{key},\n{''.join(lines)}}}\n"
 
 
 def define_reference(
-    authors: str, year: int, title: str, kind: str = "article", **fields: str
+    authors: str, year: int, title: str, entry_type: str = "article", **fields: str
 ) -> Reference:
     """Define a publication whose ``authors`` are separated by semicolons."""
-    return Reference(tuple(authors.split("; ")), year, title, kind, fields)
+    return Reference(tuple(authors.split("; ")), year, title, entry_type, fields)
 
 
 REFERENCES = {

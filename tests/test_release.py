@@ -89,14 +89,14 @@ def test_participant_level_says_how_to_finish_stored_study(stored_study, capfd):
 
 
 @pytest.mark.parametrize("suffix", ["dseg.tsv", "label-GM_probseg.nii.gz"])
-def test_damage_to_stored_derivatives_is_detected(stored_study, suffix):
+def test_corrupt_stored_derivatives_are_detected(stored_study, suffix):
     (files,) = OutputDataset(stored_study / "out").find_completed_scans()
     sidecar = files.read_sidecar()
-    assert files.find_damage(sidecar) is None
+    assert files.describe_corruption(sidecar) is None
     assert "/" not in sidecar["Command"]
     path = files.directory / f"sub-01_{suffix}"
     path.write_bytes(path.read_bytes()[:-100]) if path.suffix == ".gz" else path.unlink()
-    assert path.name in files.find_damage(sidecar)
+    assert path.name in files.describe_corruption(sidecar)
 
 
 @pytest.fixture
@@ -115,6 +115,14 @@ def test_every_group_table_of_format_2_keeps_its_cells(format_2_study):
     for path, rows in expected.items():
         actual = [{name: row[name] for name in rows[0]} for row in read_rows(path)]
         assert actual == rows, path.name
+
+
+def test_a_comparison_of_format_2_keeps_its_change_without_an_age(format_2_study):
+    (expected,) = read_rows(format_2_study / "out/group_change.tsv")
+    (format_2_study / "bids/participants.tsv").unlink()
+    assert run_level(format_2_study, "group") == 0
+    (actual,) = read_rows(format_2_study / "out/group_change.tsv")
+    assert actual["brain_change_percent"] == expected["brain_change_percent"] != "n/a"
 
 
 def test_the_report_of_format_2_shows_every_output(format_2_study):

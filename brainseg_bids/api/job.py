@@ -17,7 +17,7 @@ from brainseg_bids.methods import (
     MASK_CHOICES,
     get_network_paths,
     resolve_settings,
-    select_stage_inputs,
+    split_runs,
     stage_names,
 )
 from brainseg_bids.pipeline import check_input_names, run_stages
@@ -76,18 +76,6 @@ class Job:
         """The prefix of the result's file names."""
         return get_source_stem(Path(get_filename(self.inputs["t1w"])).name)
 
-    @property
-    def stage_inputs(self) -> dict[str, Source]:
-        """The inputs without further runs."""
-        names = select_stage_inputs(self.inputs)
-        return {name: source for name, source in self.inputs.items() if name in names}
-
-    @property
-    def runs(self) -> list[str]:
-        """The file names of the primary image and the further runs."""
-        others = (source for name, source in self.inputs.items() if name not in self.stage_inputs)
-        return list(map(get_filename, [self.inputs["t1w"], *others]))
-
     def build_provenance(self, stored: Sidecar | None = None) -> dict[str, Any]:
         """Return the input hashes and the configuration. ``stored`` saves hashing again."""
         origin = self.origin or os.path.abspath(get_filename(self.inputs["t1w"]))
@@ -115,7 +103,8 @@ class Job:
 
     def _average_runs(self) -> tuple[dict[str, Source], dict[str, Any]]:
         """Return the inputs and the metadata that the first stage takes."""
-        inputs, paths = self.stage_inputs, self.runs
+        inputs, runs = split_runs(self.inputs)
+        paths = list(map(get_filename, runs))
         if len(paths) == 1:
             return inputs, dict(self.metadata)
         from brainseg_bids.api.run_average import average_run_files

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from brainseg_bids.entities import parse_entities
 from brainseg_bids.errors import InputError
-from brainseg_bids.methods import select_stage_inputs
+from brainseg_bids.methods import split_runs
 
 
 @dataclass(frozen=True)
@@ -81,14 +81,12 @@ class Scan:
     @property
     def stage_inputs(self) -> dict[str, Path]:
         """The inputs without further runs."""
-        names = select_stage_inputs(self.inputs)
-        return {name: path for name, path in self.inputs.items() if name in names}
+        return split_runs(self.inputs)[0]
 
     @property
     def runs(self) -> list[Path]:
         """The primary image, and the further runs."""
-        other_runs = (path for name, path in self.inputs.items() if name not in self.stage_inputs)
-        return [self.inputs["t1w"], *other_runs]
+        return split_runs(self.inputs)[1]
 
 
 class SkippedSession(NamedTuple):

@@ -8,7 +8,7 @@ from typing import Any
 from brainseg_bids.derivatives.file_sets import (
     Content,
     check_no_foreign_files,
-    find_damaged_files,
+    find_corrupt_files,
     recover_file_set,
     write_file_set,
 )
@@ -44,7 +44,7 @@ class DerivedFiles:
         sidecar = read_derived_sidecar(self.sidecar_path)
         if not sidecar or sidecar["Provenance"]["Results"] != self._hash_sources():
             return None
-        return None if any(find_damaged_files(self.sidecar_path, sidecar["Files"])) else sidecar
+        return None if any(find_corrupt_files(self.sidecar_path, sidecar["Files"])) else sidecar
 
     def is_current(self, configuration: Mapping[str, Any]) -> bool:
         """Return whether the set is undamaged, of the current sources and ``configuration``."""

@@ -108,7 +108,7 @@ def recover_file_set(sidecar_path: Path) -> None:
             path.unlink(missing_ok=True)
 
 
-def find_damaged_files(
+def find_corrupt_files(
     sidecar_path: Path, manifest: Mapping[str, Mapping[str, Any]], prefix: str = ""
 ) -> Iterator[CorruptFile]:
     """Yield each file that does not match ``manifest``, the ``Files`` of the sidecar.

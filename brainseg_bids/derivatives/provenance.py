@@ -12,7 +12,7 @@ from nibabel.spatialimages import SpatialImage
 from brainseg_bids.derivatives.annex import read_absent_content, read_link_key
 from brainseg_bids.files import compute_identifier, compute_sha256, get_file_stamp
 from brainseg_bids.image.reading import Source, open_image
-from brainseg_bids.methods import get_active_settings, get_network_paths, select_stage_inputs
+from brainseg_bids.methods import get_active_settings, get_network_paths, split_runs
 from brainseg_bids.privacy import redact_command
 from brainseg_bids.settings import DEFAULT_CONTRAST, Settings
 from brainseg_bids.version import __version__
@@ -26,7 +26,7 @@ _LIBRARIES = ("numpy", "scipy", "nibabel", "onnxruntime", "nipype")
 
 
 def build_configuration(settings: Settings, input_names: frozenset[str]) -> dict[str, Any]:
-    """Build the ``Recipe`` of a result. Results are comparable only if their recipes are equal."""
+    """Build the ``Recipe`` of a result. Only results with equal ones are comparable."""
     model_paths = get_network_paths(settings, input_names)
     return {
         "Algorithm": ALGORITHM_VERSION,
@@ -44,7 +44,7 @@ def get_algorithm_version(configuration: Mapping[str, Any]) -> int:
 
 
 def describe_configuration_change(old: Mapping[str, Any], new: Mapping[str, Any]) -> str:
-    """Describe the first difference between two recipes as "<old>, not <new>", or return ""."""
+    """Describe how two configurations first differ, as "<old>, not <new>", or return ""."""
     old_values, new_values = _flatten_configuration(old), _flatten_configuration(new)
     for label, value in old_values.items():
         if value != new_values.get(label):
@@ -99,7 +99,7 @@ def build_provenance(
             hashes[name] = compute_sha256(Path(source))
     return {
         "Origin": compute_identifier(origin),
-        "Recipe": build_configuration(settings, select_stage_inputs(inputs)),
+        "Recipe": build_configuration(settings, frozenset(split_runs(inputs)[0])),
         "InputSHA256": hashes,
     }
 

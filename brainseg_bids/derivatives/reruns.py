@@ -65,14 +65,14 @@ def is_result_current(
         if stored["InputSHA256"]["t1w"] != hashes["t1w"]:
             check_same_dataset(files, sidecar, source)
         return False
-    damaged_paths = [damage.path for damage in files.list_damaged_files(sidecar)]
-    if edited_path := next(filter(_is_edited_image, damaged_paths), None):
+    corrupt_paths = [item.path for item in files.list_corrupt_files(sidecar)]
+    if edited_path := next(filter(_is_edited_image, corrupt_paths), None):
         raise EditedResultError(
             "edited after it was written, so the stored volumes no longer describe it; "
             "move it away, or give --overwrite",
             edited_path,
         )
-    return not damaged_paths
+    return not corrupt_paths
 
 
 def check_same_dataset(files: ScanFiles, sidecar: Sidecar, source: SourceDataset | None) -> None:

@@ -14,7 +14,7 @@ from brainseg_bids.derivatives.annex import read_absent_content
 from brainseg_bids.derivatives.file_sets import (
     Content,
     CorruptFile,
-    find_damaged_files,
+    find_corrupt_files,
     has_expected_size,
     write_file_set,
 )
@@ -104,15 +104,15 @@ class ScanFiles:
         stored_names = [name for name in names if name in sidecar["Maps"]]
         return dict(map_in_threads(read_map, stored_names, thread_count)), sidecar
 
-    def list_damaged_files(self, sidecar: Sidecar) -> list[CorruptFile]:
+    def list_corrupt_files(self, sidecar: Sidecar) -> list[CorruptFile]:
         """List the files of the result that are missing, truncated or modified."""
         if "Files" in sidecar:
-            return list(find_damaged_files(self.sidecar_path, sidecar["Files"], f"{self.stem}_"))
-        return list(self._find_format_1_damage(sidecar))
+            return list(find_corrupt_files(self.sidecar_path, sidecar["Files"], f"{self.stem}_"))
+        return list(self._find_corrupt_format_1_files(sidecar))
 
-    def find_damage(self, sidecar: Sidecar) -> str | None:
+    def describe_corruption(self, sidecar: Sidecar) -> str | None:
         """Return a sentence that names the first damaged file, or None if there is none."""
-        return next(map(str, self.list_damaged_files(sidecar)), None)
+        return next(map(str, self.list_corrupt_files(sidecar)), None)
 
     def find_changed_input(self, sidecar: Sidecar, inputs: Mapping[str, Path]) -> str | None:
         """Return a sentence that names the first of ``inputs`` that the result did not use."""
@@ -221,7 +221,7 @@ class ScanFiles:
         table = [".tsv"] if NATIVE_MAPS[name].format_table else []
         return [self.get_path(name, extension) for extension in (".nii.gz", *table, ".json")]
 
-    def _find_format_1_damage(self, sidecar: Sidecar) -> Iterator[CorruptFile]:
+    def _find_corrupt_format_1_files(self, sidecar: Sidecar) -> Iterator[CorruptFile]:
         """Check a result that has no ``Files``, by the structure of its files."""
         for name in sidecar["Maps"]:
             for path in self._list_map_paths(name):

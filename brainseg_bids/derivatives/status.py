@@ -73,8 +73,8 @@ class ScanStatus:
         warnings = list(sidecar["Warnings"])
         if "Quality" not in sidecar:
             warnings += _read_separate_warnings(files, quality)
-        if damage := _find_damage(files, sidecar):
-            warnings.append(f"{damage} Run the participant level again.")
+        if corruption := _describe_corruption(files, sidecar):
+            warnings.append(f"{corruption} Run the participant level again.")
         # These are most of a sidecar's size, and a study holds every scan's in memory
         sidecar.pop("Fit", None)
         sidecar.pop("Files", None)
@@ -141,12 +141,12 @@ def _read_separate_warnings(files: ScanFiles, quality: dict[str, Any] | None) ->
     return [*parcels.get("ParcelWarnings", ()), *reasons]
 
 
-def _find_damage(files: ScanFiles, sidecar: Sidecar) -> str | None:
-    damaged = files.list_damaged_files(sidecar)
+def _describe_corruption(files: ScanFiles, sidecar: Sidecar) -> str | None:
+    corrupt = files.list_corrupt_files(sidecar)
     # The group level supports a copy of the derivatives that leaves out every image
-    if damaged and not any(files.get_path(name).exists() for name in sidecar["Maps"]):
-        damaged = [damage for damage in damaged if damage.path.suffix != ".gz"]
-    return str(damaged[0]) if damaged else None
+    if corrupt and not any(files.get_path(name).exists() for name in sidecar["Maps"]):
+        corrupt = [item for item in corrupt if item.path.suffix != ".gz"]
+    return str(corrupt[0]) if corrupt else None
 
 
 def read_scan_statuses(output: OutputDataset, subject: str = "*") -> list[ScanStatus]:

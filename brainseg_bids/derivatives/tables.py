@@ -5,8 +5,8 @@ from typing import Any
 
 from brainseg_bids.labels import (
     LESION,
-    REGION_COLOURS,
-    TISSUE_COLOURS,
+    REGION_COLORS,
+    TISSUE_COLORS,
     TISSUE_NAMES,
     Region,
     Tissue,
@@ -30,7 +30,7 @@ VOLUME_COLUMNS: dict[str, dict[str, Any]] = {
 _TISSUE_COLUMNS = ("index", "name", "abbreviation", "color", "mapping")
 _TISSUE_ROWS = {
     tissue.name: (
-        int(tissue), TISSUE_NAMES[tissue], tissue.name, TISSUE_COLOURS[tissue], int(tissue)
+        int(tissue), TISSUE_NAMES[tissue], tissue.name, TISSUE_COLORS[tissue], int(tissue)
     )
     for tissue in Tissue
 } | {"Lesion": (LESION, "Lesion", "L", "#009e73", LESION)}  # fmt: skip
@@ -71,7 +71,7 @@ def format_region_table(metadata: Mapping[str, Any]) -> str:
     """Format ``<src>_desc-regions_dseg.tsv`` from ``metadata["RegionVolumes"]``."""
     volumes = metadata["RegionVolumes"]
     rows = [
-        (int(item), item.label, REGION_COLOURS[item], int(item.tissue), volumes[item.label])
+        (int(item), item.label, REGION_COLORS[item], int(item.tissue), volumes[item.label])
         for item in Region
     ]
     return format_volume_table(("index", "name", "color", "mapping"), rows, metadata)

@@ -22,7 +22,7 @@ from brainseg_bids.execution.failures import Failure
 from brainseg_bids.execution.options import ExecutionOptions
 from brainseg_bids.files import read_json, write_json
 from brainseg_bids.interfaces.sink import WriteDerivatives, WriteOptionalOutput
-from brainseg_bids.methods import get_active_settings
+from brainseg_bids.methods import get_active_settings, split_runs
 from brainseg_bids.outputs.steps import Step
 from brainseg_bids.workflows.segmentation import init_brainseg_wf
 
@@ -98,7 +98,7 @@ class _FailureRecorder:
 
 
 def _build_segmentation_graph(job: Job, thread_count: int) -> Workflow:
-    settings, inputs = job.settings, job.stage_inputs
+    settings, inputs = job.settings, split_runs(job.inputs)[0]
     workflow = init_brainseg_wf(
         method=settings.method,
         contrast=settings.contrast,
@@ -119,8 +119,8 @@ def _add_segmentation(
     """Add the stages of ``job`` and the node that stores its result, and return that node."""
     sink = Node(WriteDerivatives(writer=destination.write, num_threads=thread_count), "ds_maps")
     stages = _build_segmentation_graph(job, thread_count)
-    if len(job.runs) > 1:
-        interface = interfaces.AverageRuns(runs=job.runs, contrast=job.settings.contrast)
+    if len(runs := list(map(str, split_runs(job.inputs)[1]))) > 1:
+        interface = interfaces.AverageRuns(runs=runs, contrast=job.settings.contrast)
         average = Node(interface, "average_runs")
         for field in "t1w", "facts":
             workflow.connect(average, field, stages, f"inputnode.{field}")

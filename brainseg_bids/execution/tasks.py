@@ -209,7 +209,7 @@ class SubjectTask:
             files
             for files in output.find_completed_scans(self.subject)
             if files.stem not in failures
-            if (sidecar := files.read_sidecar()) and not files.find_damage(sidecar)
+            if (sidecar := files.read_sidecar()) and not files.describe_corruption(sidecar)
         ]
 
     def get_pending_outputs(self) -> Sequence[SubjectStep]:

@@ -18,7 +18,7 @@ from brainseg_bids.figures.style import (
     UNCERTAINTY_COLOR,
     make_data_uri,
 )
-from brainseg_bids.labels import LESION, TISSUE_COLOURS, Tissue
+from brainseg_bids.labels import LESION, TISSUE_COLORS, Tissue
 from brainseg_bids.parallel import map_in_threads
 from brainseg_bids.qc.arrays import ScanArrays
 from brainseg_bids.structures import STRUCTURES
@@ -210,7 +210,7 @@ def _render_panel_tiles(arrays: ScanArrays, view: SliceView) -> dict[str, Image.
     csf = ((labels > 0) & (labels != LESION)) - gm - wm
     tiles = {
         tissue.name: _apply_colormap(
-            view.render_tile(fraction, _TILE_SIZE), ["black", TISSUE_COLOURS[tissue]]
+            view.render_tile(fraction, _TILE_SIZE), ["black", TISSUE_COLORS[tissue]]
         )
         for tissue, fraction in zip(Tissue, (gm, wm, csf), strict=True)
     }

@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from brainseg_bids.derivatives.annex import read_absent_content
-from brainseg_bids.labels import TISSUE_COLOURS, Tissue
+from brainseg_bids.labels import TISSUE_COLORS, Tissue
 
 # No purple or green: a reader with red-green color blindness sees those as gray, like the scan.
 # Later lines are drawn over earlier ones
 LINE_COLORS = {
     "Mask": "#f0e442",
-    "GM": TISSUE_COLOURS[Tissue.GM],
+    "GM": TISSUE_COLORS[Tissue.GM],
     # Darker than the tissue's own blue, which has too little contrast with white matter
     "WM": "#0072b2",
     "WMH": "#ff1f1f",

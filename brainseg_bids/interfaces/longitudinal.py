@@ -9,7 +9,7 @@ from brainseg_bids.api.run_average import average_run_files
 from brainseg_bids.derivatives.scan_files import ScanFiles
 from brainseg_bids.derivatives.sidecar import read_result_sidecar
 from brainseg_bids.errors import InputError
-from brainseg_bids.interfaces.specs import JobInputSpec, make_facts_trait
+from brainseg_bids.interfaces.specs import JobInputSpec, make_metadata_trait
 from brainseg_bids.outputs.longitudinal.files import LongitudinalFiles
 from brainseg_bids.outputs.longitudinal.step import Series
 from brainseg_bids.pipeline.metadata import merge_metadata
@@ -27,7 +27,7 @@ class AverageRunsInputSpec(JobInputSpec):
 
 class AverageRunsOutputSpec(TraitedSpec):
     t1w = File(exists=True, desc="The average, with the first run's grid and file name.")
-    facts = make_facts_trait()
+    facts = make_metadata_trait()
 
 
 class AverageRuns(SimpleInterface):

@@ -8,7 +8,7 @@ from nipype.interfaces.base import SimpleInterface, TraitedSpec
 
 from brainseg_bids.image.grids import Image
 from brainseg_bids.image.writing import write_image
-from brainseg_bids.interfaces.specs import JobInputSpec, make_facts_trait, make_image_trait
+from brainseg_bids.interfaces.specs import JobInputSpec, make_image_trait, make_metadata_trait
 from brainseg_bids.interfaces.stages.base import load_image
 from brainseg_bids.morphometry import cortex
 from brainseg_bids.pipeline.metadata import merge_metadata
@@ -20,7 +20,7 @@ class _MorphometryInterface(SimpleInterface):
         names = (*cortex.INPUT_MAPS, "parcels", "thickness")
         return {name: load_image(values[name]) for name in names if name in values}
 
-    def _get_facts(self) -> Mapping[str, Any]:
+    def _get_metadata(self) -> Mapping[str, Any]:
         if "Volumes" not in self.inputs.facts:
             raise ValueError(
                 f"{type(self).__name__} needs facts['Volumes']; connect the segmentation's facts"
@@ -66,7 +66,7 @@ class MeasureThicknessInputSpec(_FractionsInputSpec):
 
 class MeasureThicknessOutputSpec(TraitedSpec):
     thickness = make_image_trait("thickness")
-    facts = make_facts_trait()
+    facts = make_metadata_trait()
 
 
 class MeasureThickness(_MorphometryInterface):
@@ -76,13 +76,13 @@ class MeasureThickness(_MorphometryInterface):
     output_spec = MeasureThicknessOutputSpec
 
     def _run_interface(self, runtime: Any) -> Any:
-        facts = self._get_facts()
+        metadata = self._get_metadata()
         thickness, reason = cortex.measure_result_thickness(
-            self._load_maps(), facts, self.inputs.num_threads
+            self._load_maps(), metadata, self.inputs.num_threads
         )
         if thickness is not None:
             self._save_map("thickness", thickness, runtime)
-        self._results["facts"] = {**facts, "ThicknessUnavailable": reason}
+        self._results["facts"] = {**metadata, "ThicknessUnavailable": reason}
         return runtime
 
 
@@ -93,7 +93,7 @@ class MeasureParcelsInputSpec(_FractionsInputSpec):
 
 
 class MeasureParcelsOutputSpec(TraitedSpec):
-    facts = make_facts_trait()
+    facts = make_metadata_trait()
 
 
 class MeasureParcels(_MorphometryInterface):
@@ -103,9 +103,11 @@ class MeasureParcels(_MorphometryInterface):
     output_spec = MeasureParcelsOutputSpec
 
     def _run_interface(self, runtime: Any) -> Any:
-        maps, facts = self._load_maps(), self._get_facts()
-        measurements = cortex.measure_parcels(maps["parcels"], maps.get("thickness"), maps, facts)
+        maps, metadata = self._load_maps(), self._get_metadata()
+        measurements = cortex.measure_parcels(
+            maps["parcels"], maps.get("thickness"), maps, metadata
+        )
         self._results["facts"] = merge_metadata(
-            facts, measurements | {"Warnings": measurements["ParcelWarnings"]}
+            metadata, measurements | {"Warnings": measurements["ParcelWarnings"]}
         )
         return runtime

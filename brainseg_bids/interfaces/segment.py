@@ -13,8 +13,8 @@ from brainseg_bids.derivatives.tables import VOLUME_COLUMNS
 from brainseg_bids.interfaces.specs import (
     SMRIPREP_NAMES,
     MethodInputSpec,
-    make_facts_trait,
     make_image_trait,
+    make_metadata_trait,
 )
 from brainseg_bids.labels import Tissue
 from brainseg_bids.methods import OPTIONAL_INPUTS, resolve_settings
@@ -36,7 +36,7 @@ class SegmentOutputSpec(TraitedSpec):
     thickness = make_image_trait("thickness")
     # Nipype deletes a node's files unless a connected output names them
     files = traits.List(File(exists=True), desc="Every file of the result.")
-    facts = make_facts_trait()
+    facts = make_metadata_trait()
 
 
 for _name in OPTIONAL_INPUTS:

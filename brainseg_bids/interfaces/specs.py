@@ -21,15 +21,33 @@ _DESCRIPTIONS = {
     "lesion_mask": "Voxels to exclude and report separately, on the scan's grid.",
     "parcels": "The Desikan-Killiany parcels, 1001 to 2035.",
     "thickness": "Cortical thickness in mm. Undefined if the scan does not allow it.",
+    "best_regions": "Most probable region label of each tissue in each voxel.",
+    "best_structures": "Most probable structure label of each tissue in each voxel.",
+    "coarse_mask": "Brain mask predicted by the coarse network.",
+    "conformed": "The primary image on the working grid: RAS, about 1 mm.",
+    "contrasts": "Additional contrasts on the mask's grid, one per volume.",
+    "corrected": "Bias-corrected primary image on the mask's grid.",
+    "features": "Feature vectors on the mask's grid, one feature per volume.",
+    "field": "Low-resolution bias field over the whole head.",
+    "flair_channel": "The aligned FLAIR on the mask's grid.",
+    "fractions": "GM, WM and CSF volume fractions on the mask's grid.",
+    "lesion": "Lesion mask on the mask's grid.",
+    "levelled": "The primary image cropped to the brain, bias-corrected, with WM near 1.",
+    "mask": "Brain mask on the working grid.",
+    "native": "The primary image on its native grid, as finite float32.",
+    "prior": "Class probabilities from 0 to 255: background, then each region.",
+    "structure_prior": "Structure and hemisphere probabilities from 0 to 255, at 2 mm.",
+    "unsure": "Mask of the voxels whose tissue class is uncertain.",
+    "wmh_fractions": "White matter lesion fractions on the mask's grid.",
     **{name: spec.description for name, spec in NATIVE_MAPS.items()},
 }
 
 
 def make_image_trait(name: str, *, mandatory: bool = False) -> File:
-    return File(exists=True, mandatory=mandatory, desc=_DESCRIPTIONS.get(name, ""))
+    return File(exists=True, mandatory=mandatory, desc=_DESCRIPTIONS[name])
 
 
-def make_facts_trait() -> traits.Dict:
+def make_metadata_trait() -> traits.Dict:
     return traits.Dict(desc="The metadata so far. After the last stage it holds the volumes.")
 
 

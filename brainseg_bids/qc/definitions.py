@@ -127,7 +127,7 @@ def _define_region_volume(region: Region) -> QualityMetric:
 
 
 VOLUMES = {
-    "gm_ml": QualityMetric("GM", "The volume of grey matter.", "mL"),
+    "gm_ml": QualityMetric("GM", "The volume of gray matter.", "mL"),
     "wm_ml": QualityMetric("WM", "The volume of white matter.", "mL"),
     "csf_ml": QualityMetric("CSF", "The volume of cerebrospinal fluid within the mask.", "mL"),
     "brain_ml": QualityMetric("Brain", "The sum of GM and WM.", "mL"),

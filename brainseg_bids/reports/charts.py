@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, TypedDict
 
-from brainseg_bids.labels import TISSUE_COLOURS, Tissue
+from brainseg_bids.labels import TISSUE_COLORS, Tissue
 
 _HISTOGRAM_HEADROOM = 1.25
 
@@ -30,7 +30,7 @@ def build_histogram_chart(histogram: dict[str, Any]) -> Chart:
     total = [round(sum(percentages), 3) for percentages in zip(*counted.values(), strict=True)]
     curves = [Curve(values=total, color="#555", style="solid")]
     for tissue in Tissue:
-        color = TISSUE_COLOURS[tissue]
+        color = TISSUE_COLORS[tissue]
         curves.append(Curve(values=counted[tissue.name], color=color, style="filled"))
         if tissue.name in fitted:
             curves.append(Curve(values=fitted[tissue.name], color=color, style="dashed"))

@@ -79,7 +79,7 @@ def _generate_sentences(sidecar: Mapping[str, Any]) -> Iterator[str]:
     secondary = [suffix for suffix, name in CONTRASTS.items() if name in inputs]
     version = sidecar["SoftwareVersion"]
     yield (
-        f"{' and '.join([contrast, *secondary])} images were segmented into grey matter, white "
+        f"{' and '.join([contrast, *secondary])} images were segmented into gray matter, white "
         f"matter and cerebrospinal fluid with {SOFTWARE} {version} (method {method})."
     )
     if "RunDisplacements" in sidecar:

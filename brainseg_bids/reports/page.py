@@ -9,7 +9,7 @@ import jinja2
 
 from brainseg_bids.figures.style import FIELD_COLORS, FIELD_LIMIT
 from brainseg_bids.files import write_text
-from brainseg_bids.labels import TISSUE_COLOURS
+from brainseg_bids.labels import TISSUE_COLORS
 from brainseg_bids.privacy import redact_paths
 from brainseg_bids.version import __version__
 
@@ -44,7 +44,7 @@ def _create_environment() -> jinja2.Environment:
     }
     environment.globals |= {
         "version": __version__,
-        "tissue_colors": {tissue.name: color for tissue, color in TISSUE_COLOURS.items()},
+        "tissue_colors": {tissue.name: color for tissue, color in TISSUE_COLORS.items()},
         "field_colors": FIELD_COLORS,
         "field_limit": FIELD_LIMIT,
     }

@@ -110,8 +110,8 @@ def test_pybids_returns_each_space_its_own_metadata(tmp_path, monkeypatch):
     layout = BIDSLayout(tmp_path / "out", validate=False, is_derivative=True)
     for path in files.directory.glob("*.nii.gz"):
         actual = layout.get_metadata(str(path))
-        own = json.loads(path.with_name(path.name.replace(".nii.gz", ".json")).read_text())
-        assert {key: actual[key] for key in own} == own, path.name
+        expected = json.loads(path.with_name(path.name.replace(".nii.gz", ".json")).read_text())
+        assert {key: actual[key] for key in expected} == expected, path.name
         assert (actual["SpatialReference"] == "orig") == ("space-" not in path.name)
         assert ("arped" in actual["Description"]) == ("space-" in path.name)
 

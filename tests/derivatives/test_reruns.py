@@ -84,7 +84,10 @@ def test_unchanged_study_is_checked_without_reading_images(root, monkeypatch):
     monkeypatch.setattr(provenance, "compute_sha256", pytest.fail)
     monkeypatch.setattr("brainseg_bids.derivatives.file_sets.compute_sha256", pytest.fail)
     files = get_files(root)
-    assert (files.find_damage(files.read_sidecar()), find_changed_input(root)) == (None, None)
+    assert (files.describe_corruption(files.read_sidecar()), find_changed_input(root)) == (
+        None,
+        None,
+    )
 
 
 @pytest.mark.parametrize("options", [[], ["--overwrite"]])
@@ -131,7 +134,7 @@ def test_killed_writer_leaves_one_undamaged_result(root, operation, call_count):
     assert len(read_values()) <= 1
     recover_file_set(files.sidecar_path)
     assert list_files(files.directory) == expected_names
-    assert files.find_damage(files.read_sidecar()) is None
+    assert files.describe_corruption(files.read_sidecar()) is None
     assert read_values() == {read_gm_volume(root)}
 
 
@@ -184,7 +187,7 @@ def test_damaged_result_is_detected_and_recomputed(root, ending, damage):
     path = files.directory / f"sub-01_{ending}"
     expected = path.read_bytes()
     DAMAGES[damage](path)
-    assert path.name in files.find_damage(files.read_sidecar())
+    assert path.name in files.describe_corruption(files.read_sidecar())
     assert run_participant_level(root) == 0
     assert path.read_bytes() == expected
 

@@ -1,19 +1,17 @@
 """Interfaces of the stages that find white matter lesions and named structures."""
 
-from nipype.interfaces.base import File
-
-from brainseg_bids.interfaces.specs import MethodInputSpec
+from brainseg_bids.interfaces.specs import MethodInputSpec, make_image_trait
 from brainseg_bids.interfaces.stages.base import StageInterface, StageOutputSpec
 
 
 class PredictLesionsInputSpec(MethodInputSpec):
-    prior = File(exists=True, mandatory=True, desc="Class probabilities from 0 to 255.")
-    coarse_mask = File(exists=True, mandatory=True, desc="Brain mask from the coarse network.")
-    flair_channel = File(exists=True, mandatory=True, desc="The aligned FLAIR on the mask's grid.")
+    prior = make_image_trait("prior", mandatory=True)
+    coarse_mask = make_image_trait("coarse_mask", mandatory=True)
+    flair_channel = make_image_trait("flair_channel", mandatory=True)
 
 
 class PredictLesionsOutputSpec(StageOutputSpec):
-    prior = File(exists=True, desc="The class probabilities, with the FLAIR's lesions.")
+    prior = make_image_trait("prior")
 
 
 class PredictLesions(StageInterface):
@@ -37,22 +35,16 @@ class PredictLesions(StageInterface):
 
 
 class AssignStructuresInputSpec(MethodInputSpec):
-    prior = File(exists=True, mandatory=True, desc="Class probabilities from 0 to 255.")
-    fractions = File(
-        exists=True, mandatory=True, desc="GM, WM and CSF volume fractions on the mask's grid."
-    )
-    mask = File(exists=True, mandatory=True, desc="Brain mask on the working grid.")
-    structure_prior = File(
-        exists=True, desc="Structure and hemisphere probabilities from 0 to 255, at 2 mm."
-    )
-    lesion = File(exists=True, desc="Voxels that belong to no structure, on the mask's grid.")
+    prior = make_image_trait("prior", mandatory=True)
+    fractions = make_image_trait("fractions", mandatory=True)
+    mask = make_image_trait("mask", mandatory=True)
+    structure_prior = make_image_trait("structure_prior")
+    lesion = make_image_trait("lesion")
 
 
 class AssignStructuresOutputSpec(StageOutputSpec):
-    best_structures = File(
-        exists=True, desc="Most probable structure label of each tissue in each voxel."
-    )
-    wmh_fractions = File(exists=True, desc="White matter lesion fractions on the mask's grid.")
+    best_structures = make_image_trait("best_structures")
+    wmh_fractions = make_image_trait("wmh_fractions")
 
 
 class AssignStructures(StageInterface):

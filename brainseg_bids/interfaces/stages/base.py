@@ -10,7 +10,7 @@ import numpy as np
 from nipype.interfaces.base import SimpleInterface, TraitedSpec
 
 from brainseg_bids.image.grids import Image
-from brainseg_bids.interfaces.specs import make_facts_trait
+from brainseg_bids.interfaces.specs import make_metadata_trait
 from brainseg_bids.methods import OPTIONAL_INPUTS, resolve_settings
 from brainseg_bids.pipeline import Stage
 
@@ -27,7 +27,7 @@ def load_image(path: str) -> Image:
 
 
 class StageOutputSpec(TraitedSpec):
-    facts = make_facts_trait()
+    facts = make_metadata_trait()
 
 
 class StageInterface(SimpleInterface):

@@ -1,22 +1,18 @@
 """Interfaces of the stages that classify the tissues."""
 
-from nipype.interfaces.base import File
-
-from brainseg_bids.interfaces.specs import MethodInputSpec
+from brainseg_bids.interfaces.specs import MethodInputSpec, make_image_trait
 from brainseg_bids.interfaces.stages.base import StageInterface, StageOutputSpec
 
 
-class CorrectBiasInputSpec(MethodInputSpec):
-    conformed = File(
-        exists=True, mandatory=True, desc="The T1w on the working grid: RAS, about 1 mm."
-    )
-    mask = File(exists=True, mandatory=True, desc="Brain mask on the working grid.")
-    lesion = File(exists=True, desc="Lesion mask on the mask's grid.")
+class MaskedImageInputSpec(MethodInputSpec):
+    conformed = make_image_trait("conformed", mandatory=True)
+    mask = make_image_trait("mask", mandatory=True)
+    lesion = make_image_trait("lesion")
 
 
 class CorrectBiasOutputSpec(StageOutputSpec):
-    corrected = File(exists=True, desc="Bias-corrected T1w on the mask's grid.")
-    field = File(exists=True, desc="Low-resolution bias field over the whole head.")
+    corrected = make_image_trait("corrected")
+    field = make_image_trait("field")
 
 
 class CorrectBias(StageInterface):
@@ -35,18 +31,18 @@ class CorrectBias(StageInterface):
     """
 
     stage_name = "correct_bias"
-    input_spec = CorrectBiasInputSpec
+    input_spec = MaskedImageInputSpec
     output_spec = CorrectBiasOutputSpec
 
 
 class ExtractFeaturesInputSpec(MethodInputSpec):
-    corrected = File(exists=True, mandatory=True, desc="Bias-corrected T1w on the mask's grid.")
-    mask = File(exists=True, mandatory=True, desc="Brain mask on the working grid.")
-    lesion = File(exists=True, desc="Lesion mask on the mask's grid.")
+    corrected = make_image_trait("corrected", mandatory=True)
+    mask = make_image_trait("mask", mandatory=True)
+    lesion = make_image_trait("lesion")
 
 
 class ExtractFeaturesOutputSpec(StageOutputSpec):
-    features = File(exists=True, desc="Feature vectors on the mask's grid, one feature per volume.")
+    features = make_image_trait("features")
 
 
 class ExtractFeatures(StageInterface):
@@ -70,19 +66,15 @@ class ExtractFeatures(StageInterface):
 
 
 class ClusterInputSpec(MethodInputSpec):
-    features = File(
-        exists=True,
-        mandatory=True,
-        desc="Feature vectors on the mask's grid, one feature per volume.",
-    )
-    corrected = File(exists=True, mandatory=True, desc="Bias-corrected T1w on the mask's grid.")
-    mask = File(exists=True, mandatory=True, desc="Brain mask on the working grid.")
-    lesion = File(exists=True, desc="Lesion mask on the mask's grid.")
+    features = make_image_trait("features", mandatory=True)
+    corrected = make_image_trait("corrected", mandatory=True)
+    mask = make_image_trait("mask", mandatory=True)
+    lesion = make_image_trait("lesion")
 
 
-class ClusterOutputSpec(StageOutputSpec):
-    fractions = File(exists=True, desc="GM, WM and CSF volume fractions on the mask's grid.")
-    unsure = File(exists=True, desc="Mask of the voxels whose tissue class is uncertain.")
+class FractionsOutputSpec(StageOutputSpec):
+    fractions = make_image_trait("fractions")
+    unsure = make_image_trait("unsure")
 
 
 class Cluster(StageInterface):
@@ -102,21 +94,11 @@ class Cluster(StageInterface):
 
     stage_name = "cluster"
     input_spec = ClusterInputSpec
-    output_spec = ClusterOutputSpec
+    output_spec = FractionsOutputSpec
 
 
-class FitMicoInputSpec(MethodInputSpec):
-    conformed = File(
-        exists=True, mandatory=True, desc="The T1w on the working grid: RAS, about 1 mm."
-    )
-    mask = File(exists=True, mandatory=True, desc="Brain mask on the working grid.")
-    lesion = File(exists=True, desc="Lesion mask on the mask's grid.")
-
-
-class FitMicoOutputSpec(StageOutputSpec):
-    fractions = File(exists=True, desc="GM, WM and CSF volume fractions on the mask's grid.")
-    unsure = File(exists=True, desc="Mask of the voxels whose tissue class is uncertain.")
-    field = File(exists=True, desc="Low-resolution bias field over the whole head.")
+class FitOutputSpec(FractionsOutputSpec):
+    field = make_image_trait("field")
 
 
 class FitMico(StageInterface):
@@ -135,28 +117,16 @@ class FitMico(StageInterface):
     """
 
     stage_name = "fit_mico"
-    input_spec = FitMicoInputSpec
-    output_spec = FitMicoOutputSpec
+    input_spec = MaskedImageInputSpec
+    output_spec = FitOutputSpec
 
 
 class FitSkewNormalInputSpec(MethodInputSpec):
-    conformed = File(
-        exists=True, mandatory=True, desc="The T1w on the working grid: RAS, about 1 mm."
-    )
-    prior = File(
-        exists=True,
-        mandatory=True,
-        desc="Class probabilities from 0 to 255: background, then each region.",
-    )
-    mask = File(exists=True, mandatory=True, desc="Brain mask on the working grid.")
-    contrasts = File(exists=True, desc="Additional contrasts on the mask's grid, one per volume.")
-    lesion = File(exists=True, desc="Lesion mask on the mask's grid.")
-
-
-class FitSkewNormalOutputSpec(StageOutputSpec):
-    fractions = File(exists=True, desc="GM, WM and CSF volume fractions on the mask's grid.")
-    unsure = File(exists=True, desc="Mask of the voxels whose tissue class is uncertain.")
-    field = File(exists=True, desc="Low-resolution bias field over the whole head.")
+    conformed = make_image_trait("conformed", mandatory=True)
+    prior = make_image_trait("prior", mandatory=True)
+    mask = make_image_trait("mask", mandatory=True)
+    contrasts = make_image_trait("contrasts")
+    lesion = make_image_trait("lesion")
 
 
 class FitSkewNormal(StageInterface):
@@ -176,21 +146,12 @@ class FitSkewNormal(StageInterface):
 
     stage_name = "fit_skew_normal"
     input_spec = FitSkewNormalInputSpec
-    output_spec = FitSkewNormalOutputSpec
+    output_spec = FitOutputSpec
 
 
 class TrustPriorInputSpec(MethodInputSpec):
-    prior = File(
-        exists=True,
-        mandatory=True,
-        desc="Class probabilities from 0 to 255: background, then each region.",
-    )
-    mask = File(exists=True, mandatory=True, desc="Brain mask on the working grid.")
-
-
-class TrustPriorOutputSpec(StageOutputSpec):
-    fractions = File(exists=True, desc="GM, WM and CSF volume fractions on the mask's grid.")
-    unsure = File(exists=True, desc="Mask of the voxels whose tissue class is uncertain.")
+    prior = make_image_trait("prior", mandatory=True)
+    mask = make_image_trait("mask", mandatory=True)
 
 
 class TrustPrior(StageInterface):
@@ -210,4 +171,4 @@ class TrustPrior(StageInterface):
 
     stage_name = "trust_prior"
     input_spec = TrustPriorInputSpec
-    output_spec = TrustPriorOutputSpec
+    output_spec = FractionsOutputSpec

@@ -1,29 +1,17 @@
 """Interfaces of the stages that compute the brain mask."""
 
-from nipype.interfaces.base import File
-
-from brainseg_bids.interfaces.specs import MethodInputSpec
+from brainseg_bids.interfaces.specs import MethodInputSpec, make_image_trait
 from brainseg_bids.interfaces.stages.base import StageInterface, StageOutputSpec
 
 
 class NetworkMaskInputSpec(MethodInputSpec):
-    prior = File(
-        exists=True,
-        mandatory=True,
-        desc="Class probabilities from 0 to 255: background, then each region.",
-    )
-    coarse_mask = File(
-        exists=True, mandatory=True, desc="Brain mask predicted by the coarse network."
-    )
-    levelled = File(
-        exists=True,
-        mandatory=True,
-        desc="The T1w cropped to the brain, bias-corrected, with WM near 1.",
-    )
+    prior = make_image_trait("prior", mandatory=True)
+    coarse_mask = make_image_trait("coarse_mask", mandatory=True)
+    levelled = make_image_trait("levelled", mandatory=True)
 
 
-class NetworkMaskOutputSpec(StageOutputSpec):
-    mask = File(exists=True, desc="Brain mask on the working grid.")
+class MaskOutputSpec(StageOutputSpec):
+    mask = make_image_trait("mask")
 
 
 class NetworkMask(StageInterface):
@@ -43,20 +31,12 @@ class NetworkMask(StageInterface):
 
     stage_name = "network_mask"
     input_spec = NetworkMaskInputSpec
-    output_spec = NetworkMaskOutputSpec
+    output_spec = MaskOutputSpec
 
 
-class MorphologyMaskInputSpec(MethodInputSpec):
-    native = File(
-        exists=True, mandatory=True, desc="The T1w on its native grid, as finite float32."
-    )
-    conformed = File(
-        exists=True, mandatory=True, desc="The T1w on the working grid: RAS, about 1 mm."
-    )
-
-
-class MorphologyMaskOutputSpec(StageOutputSpec):
-    mask = File(exists=True, desc="Brain mask on the working grid.")
+class StrippingInputSpec(MethodInputSpec):
+    native = make_image_trait("native", mandatory=True)
+    conformed = make_image_trait("conformed", mandatory=True)
 
 
 class MorphologyMask(StageInterface):
@@ -75,21 +55,8 @@ class MorphologyMask(StageInterface):
     """
 
     stage_name = "morphology_mask"
-    input_spec = MorphologyMaskInputSpec
-    output_spec = MorphologyMaskOutputSpec
-
-
-class NonzeroMaskInputSpec(MethodInputSpec):
-    native = File(
-        exists=True, mandatory=True, desc="The T1w on its native grid, as finite float32."
-    )
-    conformed = File(
-        exists=True, mandatory=True, desc="The T1w on the working grid: RAS, about 1 mm."
-    )
-
-
-class NonzeroMaskOutputSpec(StageOutputSpec):
-    mask = File(exists=True, desc="Brain mask on the working grid.")
+    input_spec = StrippingInputSpec
+    output_spec = MaskOutputSpec
 
 
 class NonzeroMask(StageInterface):
@@ -108,24 +75,14 @@ class NonzeroMask(StageInterface):
     """
 
     stage_name = "nonzero_mask"
-    input_spec = NonzeroMaskInputSpec
-    output_spec = NonzeroMaskOutputSpec
+    input_spec = StrippingInputSpec
+    output_spec = MaskOutputSpec
 
 
 class SuppliedMaskInputSpec(MethodInputSpec):
-    brain_mask = File(
-        exists=True, mandatory=True, desc="User-supplied brain mask on the native grid."
-    )
-    native = File(
-        exists=True, mandatory=True, desc="The T1w on its native grid, as finite float32."
-    )
-    conformed = File(
-        exists=True, mandatory=True, desc="The T1w on the working grid: RAS, about 1 mm."
-    )
-
-
-class SuppliedMaskOutputSpec(StageOutputSpec):
-    mask = File(exists=True, desc="Brain mask on the working grid.")
+    brain_mask = make_image_trait("brain_mask", mandatory=True)
+    native = make_image_trait("native", mandatory=True)
+    conformed = make_image_trait("conformed", mandatory=True)
 
 
 class SuppliedMask(StageInterface):
@@ -145,4 +102,4 @@ class SuppliedMask(StageInterface):
 
     stage_name = "supplied_mask"
     input_spec = SuppliedMaskInputSpec
-    output_spec = SuppliedMaskOutputSpec
+    output_spec = MaskOutputSpec

@@ -2,30 +2,20 @@
 
 from typing import Any
 
-from nipype.interfaces.base import File
-
 from brainseg_bids.interfaces.specs import MethodInputSpec, make_image_trait
 from brainseg_bids.interfaces.stages.base import StageInterface, StageOutputSpec
 from brainseg_bids.pipeline import PipelineError
 
 
 class SplitRegionsInputSpec(MethodInputSpec):
-    prior = File(
-        exists=True,
-        mandatory=True,
-        desc="Class probabilities from 0 to 255: background, then each region.",
-    )
-    fractions = File(
-        exists=True, mandatory=True, desc="GM, WM and CSF volume fractions on the mask's grid."
-    )
-    mask = File(exists=True, mandatory=True, desc="Brain mask on the working grid.")
-    lesion = File(exists=True, desc="Voxels that belong to no region, on the mask's grid.")
+    prior = make_image_trait("prior", mandatory=True)
+    fractions = make_image_trait("fractions", mandatory=True)
+    mask = make_image_trait("mask", mandatory=True)
+    lesion = make_image_trait("lesion")
 
 
 class SplitRegionsOutputSpec(StageOutputSpec):
-    best_regions = File(
-        exists=True, desc="Most probable region label of each tissue in each voxel."
-    )
+    best_regions = make_image_trait("best_regions")
 
 
 class SplitRegions(StageInterface):
@@ -49,15 +39,11 @@ class SplitRegions(StageInterface):
 
 
 class CheckPlausibilityInputSpec(MethodInputSpec):
-    conformed = File(exists=True, mandatory=True, desc="The T1w on the working grid.")
-    fractions = File(
-        exists=True, mandatory=True, desc="GM, WM and CSF volume fractions on the mask's grid."
-    )
-    field = File(exists=True, mandatory=True, desc="Low-resolution bias field over the whole head.")
-    prior = File(
-        exists=True, desc="Class probabilities from 0 to 255: background, then each region."
-    )
-    lesion = File(exists=True, desc="Lesion mask on the mask's grid.")
+    conformed = make_image_trait("conformed", mandatory=True)
+    fractions = make_image_trait("fractions", mandatory=True)
+    field = make_image_trait("field", mandatory=True)
+    prior = make_image_trait("prior")
+    lesion = make_image_trait("lesion")
 
 
 class CheckPlausibility(StageInterface):
@@ -81,41 +67,31 @@ class CheckPlausibility(StageInterface):
 
 
 class RestoreInputSpec(MethodInputSpec):
-    native = File(
-        exists=True, mandatory=True, desc="The T1w on its native grid, as finite float32."
-    )
-    fractions = File(
-        exists=True, mandatory=True, desc="GM, WM and CSF volume fractions on the mask's grid."
-    )
-    unsure = File(
-        exists=True, mandatory=True, desc="Mask of the voxels whose tissue class is uncertain."
-    )
-    field = File(exists=True, mandatory=True, desc="Low-resolution bias field over the whole head.")
-    best_regions = File(
-        exists=True, desc="Most probable region label of each tissue in each voxel."
-    )
-    best_structures = File(
-        exists=True, desc="Most probable structure label of each tissue in each voxel."
-    )
-    wmh_fractions = File(exists=True, desc="White matter lesion fractions on the mask's grid.")
-    flair_channel = File(exists=True, desc="The aligned FLAIR on the mask's grid.")
-    brain_mask = File(exists=True, desc="User-supplied brain mask on the native grid.")
-    lesion_mask = File(exists=True, desc="User-supplied lesion mask on the native grid.")
+    native = make_image_trait("native", mandatory=True)
+    fractions = make_image_trait("fractions", mandatory=True)
+    unsure = make_image_trait("unsure", mandatory=True)
+    field = make_image_trait("field", mandatory=True)
+    best_regions = make_image_trait("best_regions")
+    best_structures = make_image_trait("best_structures")
+    wmh_fractions = make_image_trait("wmh_fractions")
+    flair_channel = make_image_trait("flair_channel")
+    brain_mask = make_image_trait("brain_mask")
+    lesion_mask = make_image_trait("lesion_mask")
 
 
 class RestoreOutputSpec(StageOutputSpec):
-    preproc = File(exists=True, desc="The whole image, divided by its bias field.")
-    biasfield = File(exists=True, desc="The bias field: input = preproc x field.")
-    brain = File(exists=True, desc="Gray matter, white matter and the CSF inside the dura.")
-    dseg = File(exists=True, desc="The tissue with the largest fraction: 1 GM, 2 WM, 3 CSF.")
-    gm = File(exists=True, desc="The fraction of each voxel that is gray matter.")
-    wm = File(exists=True, desc="The fraction of each voxel that is white matter.")
-    csf = File(exists=True, desc="The fraction of each voxel that is cerebrospinal fluid.")
-    uncertain = File(exists=True, desc="Voxels in which the method found no clear tissue.")
-    regions = File(exists=True, desc="The tissues, divided into finer regions.")
-    structures = File(exists=True, desc="Named structures, with FreeSurfer's aseg indices.")
-    wmh = File(exists=True, desc="The fraction of each voxel that is a white matter lesion.")
-    aligned_flair = File(exists=True, desc="The FLAIR, rigidly aligned with the primary image.")
+    preproc = make_image_trait("preproc")
+    biasfield = make_image_trait("biasfield")
+    brain = make_image_trait("brain")
+    dseg = make_image_trait("dseg")
+    gm = make_image_trait("gm")
+    wm = make_image_trait("wm")
+    csf = make_image_trait("csf")
+    uncertain = make_image_trait("uncertain")
+    regions = make_image_trait("regions")
+    structures = make_image_trait("structures")
+    wmh = make_image_trait("wmh")
+    aligned_flair = make_image_trait("aligned_flair")
 
 
 class Restore(StageInterface):
@@ -139,18 +115,12 @@ class Restore(StageInterface):
 
 
 class MeasureVolumesInputSpec(MethodInputSpec):
-    native = File(
-        exists=True, mandatory=True, desc="The T1w on its native grid, as finite float32."
-    )
-    dseg = File(
-        exists=True, mandatory=True, desc="The tissue with the largest fraction: 1 GM, 2 WM, 3 CSF."
-    )
-    gm = File(exists=True, mandatory=True, desc="The fraction of each voxel that is gray matter.")
-    wm = File(exists=True, mandatory=True, desc="The fraction of each voxel that is white matter.")
-    csf = File(
-        exists=True, mandatory=True, desc="The fraction of each voxel that is cerebrospinal fluid."
-    )
-    wmh = File(exists=True, desc="The fraction of each voxel that is a white matter lesion.")
+    native = make_image_trait("native", mandatory=True)
+    dseg = make_image_trait("dseg", mandatory=True)
+    gm = make_image_trait("gm", mandatory=True)
+    wm = make_image_trait("wm", mandatory=True)
+    csf = make_image_trait("csf", mandatory=True)
+    wmh = make_image_trait("wmh")
 
 
 class MeasureVolumes(StageInterface):

@@ -1,21 +1,17 @@
 """Interfaces of the stages that prepare the inputs."""
 
-from nipype.interfaces.base import File
-
-from brainseg_bids.interfaces.specs import MethodInputSpec
+from brainseg_bids.interfaces.specs import MethodInputSpec, make_image_trait
 from brainseg_bids.interfaces.stages.base import StageInterface, StageOutputSpec
 
 
 class ConformInputSpec(MethodInputSpec):
-    t1w = File(
-        exists=True, mandatory=True, desc="T1-weighted head image, with or without the skull."
-    )
-    inv2 = File(exists=True, desc="The second inversion of an MP2RAGE scan.")
+    t1w = make_image_trait("t1w", mandatory=True)
+    inv2 = make_image_trait("inv2")
 
 
 class ConformOutputSpec(StageOutputSpec):
-    native = File(exists=True, desc="The T1w on its native grid, as finite float32.")
-    conformed = File(exists=True, desc="The T1w on the working grid: RAS, about 1 mm.")
+    native = make_image_trait("native")
+    conformed = make_image_trait("conformed")
 
 
 class Conform(StageInterface):
@@ -35,18 +31,14 @@ class Conform(StageInterface):
 
 
 class LocateInputSpec(MethodInputSpec):
-    conformed = File(
-        exists=True, mandatory=True, desc="The T1w on the working grid: RAS, about 1 mm."
-    )
+    conformed = make_image_trait("conformed", mandatory=True)
 
 
 class LocateOutputSpec(StageOutputSpec):
-    conformed = File(exists=True, desc="The T1w on a working grid in which the head is upright.")
-    coarse_mask = File(exists=True, desc="Brain mask predicted by the coarse network.")
-    levelled = File(
-        exists=True, desc="The T1w cropped to the brain, bias-corrected, with WM near 1."
-    )
-    field = File(exists=True, desc="Low-resolution bias field over the whole head.")
+    conformed = make_image_trait("conformed")
+    coarse_mask = make_image_trait("coarse_mask")
+    levelled = make_image_trait("levelled")
+    field = make_image_trait("field")
 
 
 class Locate(StageInterface):
@@ -70,23 +62,13 @@ class Locate(StageInterface):
 
 
 class PredictPriorInputSpec(MethodInputSpec):
-    levelled = File(
-        exists=True,
-        mandatory=True,
-        desc="The T1w cropped to the brain, bias-corrected, with WM near 1.",
-    )
-    coarse_mask = File(
-        exists=True, mandatory=True, desc="Brain mask predicted by the coarse network."
-    )
+    levelled = make_image_trait("levelled", mandatory=True)
+    coarse_mask = make_image_trait("coarse_mask", mandatory=True)
 
 
 class PredictPriorOutputSpec(StageOutputSpec):
-    prior = File(
-        exists=True, desc="Class probabilities from 0 to 255: background, then each region."
-    )
-    structure_prior = File(
-        exists=True, desc="Structure and hemisphere probabilities from 0 to 255, at 2 mm."
-    )
+    prior = make_image_trait("prior")
+    structure_prior = make_image_trait("structure_prior")
 
 
 class PredictPrior(StageInterface):
@@ -110,18 +92,16 @@ class PredictPrior(StageInterface):
 
 
 class AlignContrastsInputSpec(MethodInputSpec):
-    conformed = File(
-        exists=True, mandatory=True, desc="The T1w on the working grid: RAS, about 1 mm."
-    )
-    mask = File(exists=True, mandatory=True, desc="Brain mask on the working grid.")
-    t2w = File(exists=True, desc="A T2w image of the same head.")
-    flair = File(exists=True, desc="A FLAIR image of the same head.")
-    pdw = File(exists=True, desc="A PDw image of the same head.")
+    conformed = make_image_trait("conformed", mandatory=True)
+    mask = make_image_trait("mask", mandatory=True)
+    t2w = make_image_trait("t2w")
+    flair = make_image_trait("flair")
+    pdw = make_image_trait("pdw")
 
 
 class AlignContrastsOutputSpec(StageOutputSpec):
-    contrasts = File(exists=True, desc="Additional contrasts on the mask's grid, one per volume.")
-    flair_channel = File(exists=True, desc="The aligned FLAIR on the mask's grid.")
+    contrasts = make_image_trait("contrasts")
+    flair_channel = make_image_trait("flair_channel")
 
 
 class AlignContrasts(StageInterface):
@@ -145,17 +125,13 @@ class AlignContrasts(StageInterface):
 
 
 class PlaceLesionInputSpec(MethodInputSpec):
-    lesion_mask = File(
-        exists=True, mandatory=True, desc="User-supplied lesion mask on the native grid."
-    )
-    native = File(
-        exists=True, mandatory=True, desc="The T1w on its native grid, as finite float32."
-    )
-    mask = File(exists=True, mandatory=True, desc="Brain mask on the working grid.")
+    lesion_mask = make_image_trait("lesion_mask", mandatory=True)
+    native = make_image_trait("native", mandatory=True)
+    mask = make_image_trait("mask", mandatory=True)
 
 
 class PlaceLesionOutputSpec(StageOutputSpec):
-    lesion = File(exists=True, desc="Lesion mask on the mask's grid.")
+    lesion = make_image_trait("lesion")
 
 
 class PlaceLesion(StageInterface):

@@ -63,7 +63,7 @@ class AtlasFiles:
         labels: Image,
         names: Mapping[int, str],
         measurements: Mapping[str, Any],
-        recipe: Mapping[str, Any],
+        configuration: Mapping[str, Any],
         thread_count: int,
     ) -> None:
         """Replace the set.
@@ -84,5 +84,5 @@ class AtlasFiles:
             **measurements,
         }
         contents: dict[Path, Content] = {self.get_path(): labels, self.get_path(".tsv"): table}
-        self.file_set.write(contents, recipe, metadata, thread_count)
+        self.file_set.write(contents, configuration, metadata, thread_count)
         replace(self, entity="seg").file_set.remove()

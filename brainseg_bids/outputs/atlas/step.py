@@ -41,7 +41,9 @@ class AtlasStep(Step[ScanFiles]):
         return 500
 
     def is_current(self, files: ScanFiles) -> bool:
-        return AtlasFiles(files, self.atlas.label).file_set.is_current(self._build_recipe(files))
+        return AtlasFiles(files, self.atlas.label).file_set.is_current(
+            self._build_configuration(files)
+        )
 
     def write(self, files: ScanFiles, work_directory: Path, thread_count: int) -> None:
         from brainseg_bids.morphometry.cortex import INPUT_MAPS
@@ -66,13 +68,13 @@ class AtlasStep(Step[ScanFiles]):
             "ThicknessUnavailable": reason,
         }
         AtlasFiles(files, self.atlas.label).write(
-            labels, self.atlas.names, measurements, self._build_recipe(files), thread_count
+            labels, self.atlas.names, measurements, self._build_configuration(files), thread_count
         )
 
     def _get_space_files(self, files: ScanFiles) -> SpaceFiles:
         return SpaceStep(self.atlas.template).get_files(files)
 
-    def _build_recipe(self, files: ScanFiles) -> dict[str, Any]:
+    def _build_configuration(self, files: ScanFiles) -> dict[str, Any]:
         registration = self._get_space_files(files).file_set.read_sidecar() or {}
         return {
             "Morphometry": MORPHOMETRY_VERSION,

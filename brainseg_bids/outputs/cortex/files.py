@@ -53,7 +53,7 @@ class MorphometryFiles:
         thickness: Image | None,
         figure: bytes,
         measurements: Mapping[str, Any],
-        recipe: Mapping[str, Any],
+        configuration: Mapping[str, Any],
         thread_count: int,
     ) -> None:
         """Replace the set. ``measurements`` is the metadata from ``measure_cortex``."""
@@ -84,4 +84,4 @@ class MorphometryFiles:
             )
         description = {"Description": "The Desikan-Killiany parcels, with FreeSurfer's indices."}
         metadata = {**description, **shared, **VOLUME_COLUMNS, **_PARCEL_COLUMNS, **measurements}
-        self.file_set.write(contents, recipe, metadata, thread_count)
+        self.file_set.write(contents, configuration, metadata, thread_count)

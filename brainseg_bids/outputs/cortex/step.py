@@ -27,7 +27,7 @@ def check_morphometry_supported(settings: Settings) -> None:
         )
 
 
-def build_morphometry_recipe() -> dict[str, Any]:
+def build_morphometry_configuration() -> dict[str, Any]:
     """Build the ``Recipe`` of the parcels and the thickness."""
     model_hash = compute_sha256(Settings().get_network_path("parcels"))
     return {"Morphometry": MORPHOMETRY_VERSION, "Models": {"parcels": model_hash}}
@@ -38,8 +38,10 @@ def write_morphometry(files: ScanFiles, morphometry: Morphometry, thread_count: 
     from brainseg_bids.outputs.cortex.figure import render_cortex
 
     parcels, thickness, measurements = morphometry
-    figure, recipe = render_cortex(parcels, thickness), build_morphometry_recipe()
-    MorphometryFiles(files).write(parcels, thickness, figure, measurements, recipe, thread_count)
+    figure, configuration = render_cortex(parcels, thickness), build_morphometry_configuration()
+    MorphometryFiles(files).write(
+        parcels, thickness, figure, measurements, configuration, thread_count
+    )
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,7 @@ class MorphometryStep(Step[ScanFiles]):
         return [f"  mean cortical thickness: {value}"]
 
     def is_current(self, files: ScanFiles) -> bool:
-        return MorphometryFiles(files).file_set.is_current(build_morphometry_recipe())
+        return MorphometryFiles(files).file_set.is_current(build_morphometry_configuration())
 
     def write(self, files: ScanFiles, work_directory: Path, thread_count: int) -> None:
         from brainseg_bids.morphometry.cortex import INPUT_MAPS, measure_cortex

@@ -15,6 +15,7 @@ from brainseg_bids.outputs.longitudinal.files import (
     list_session_labels,
     read_longitudinal_results,
 )
+from brainseg_bids.outputs.longitudinal.visits import check_head_size
 from brainseg_bids.qc.definitions import MetricValues
 
 CHANGE_STATUSES = {
@@ -25,6 +26,10 @@ CHANGE_STATUSES = {
 }
 _AGE_CHANGED = (
     "The comparison is out of date, as it took the head to be of another age; run again with "
+    "--longitudinal."
+)
+_AGE_ASSUMED = (
+    "The age is unknown, and a change of head size was removed as scanner drift; run again with "
     "--longitudinal."
 )
 _NOT_COMPARED = "The scan is not in a current comparison; run again with --longitudinal."
@@ -93,7 +98,12 @@ def _compare_series(
     stems = sidecar["Provenance"]["Results"]
     subject = parse_entities(next(iter(stems), "sub-"))["sub"]
     is_adult = study.participants.is_adult(subject, list_session_labels(stems))
-    if sidecar["Provenance"]["Recipe"]["CorrectScale"] != is_adult:
+    was_adult, warnings = sidecar["Provenance"]["Recipe"]["CorrectScale"], list(sidecar["Warnings"])
+    if was_adult and is_adult is None:
+        # Earlier releases took a participant of unknown age for an adult
+        if check_head_size(visit["ScalePercent"] for visit in sidecar["Visits"].values()):
+            warnings.append(_AGE_ASSUMED)
+    elif was_adult != is_adult:
         return changes | {scan.stem: Change([_AGE_CHANGED]) for scan in visits}
     parcels, follow_ups = read_parcel_measurements(visits), study.pair_with_baseline(visits)
     for scan in visits:
@@ -114,7 +124,7 @@ def _compare_series(
             if value is not None and (reference := before.get(name))
         }
         scan_reasons = (f"{s.stem}: {text}" for s in (baseline, scan) for text in s.reasons)
-        reasons = list(filter(None, dict.fromkeys([warning, *sidecar["Warnings"], *scan_reasons])))
+        reasons = list(filter(None, dict.fromkeys([warning, *warnings, *scan_reasons])))
         changes[scan.stem] = Change(
             reasons, baseline, interval, percents, sidecar["ScaleReference"]
         )

@@ -118,6 +118,7 @@ def _build_change_columns(changes: Mapping[str, Change]) -> Columns:
             lambda scan: get_change(scan).scale_reference,
             Levels={
                 "skull": "The skull.",
+                "wm": "The white matter, in a comparison from an earlier release.",
                 "none": "None was removed: the head may be growing, or a scan has no skull.",
             },
         ),

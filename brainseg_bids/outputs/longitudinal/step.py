@@ -18,7 +18,7 @@ from brainseg_bids.derivatives.sources import list_raw_sources
 from brainseg_bids.entities import parse_entities
 from brainseg_bids.files import format_json
 from brainseg_bids.group.ratings import Ratings
-from brainseg_bids.limits import check_limits, format_verdict, get_verdict
+from brainseg_bids.limits import format_verdict, get_verdict
 from brainseg_bids.outputs.longitudinal import visits
 from brainseg_bids.outputs.longitudinal.files import (
     LongitudinalFiles,
@@ -118,10 +118,8 @@ class Series:
         from brainseg_bids.longitudinal import measure_visits
 
         result = measure_visits(inputs, correct_scale=self.correct_scale is not False)
-        scales = [visit.scale_percent for visit in result.visits.values()] or [0]
-        if self.correct_scale is None and (
-            warnings := check_limits({"head_size_change": max(scales) - min(scales)})
-        ):
+        warnings = visits.check_head_size(visit.scale_percent for visit in result.visits.values())
+        if warnings and self.correct_scale is None:
             del result
             result = measure_visits(inputs, correct_scale=False)
             result.warnings.extend(warnings)

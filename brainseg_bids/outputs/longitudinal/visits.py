@@ -2,11 +2,12 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from brainseg_bids.derivatives.provenance import describe_configuration_change
 from brainseg_bids.entities import parse_entities
+from brainseg_bids.limits import check_limits
 
 # Scanners adjust timings slightly from one scan to the next
 _RELATIVE_TOLERANCE = 0.02
@@ -53,8 +54,8 @@ def find_acquisition_changes(sidecars: Mapping[str, Mapping[str, Any]]) -> list[
             if not _is_equivalent(value, reference):
                 text = f"{key} is {reference} for {reference_name}, and {value} for {name}."
                 differences.setdefault(key, text)
-        recipes = (item["Provenance"]["Recipe"] for item in (sidecar, first))
-        if change := describe_configuration_change(*recipes):
+        configurations = (item["Provenance"]["Recipe"] for item in (sidecar, first))
+        if change := describe_configuration_change(*configurations):
             text = f"Unlike {first_name}, {name} was made with {change}."
             differences.setdefault("Recipe", text)
     return [" ".join([*differences.values(), _CONSEQUENCE])] if differences else []
@@ -79,3 +80,9 @@ def _is_equivalent(value: Any, reference: Any) -> bool:
     if isinstance(value, int | float) and isinstance(reference, int | float):
         return math.isclose(value, reference, rel_tol=_RELATIVE_TOLERANCE)
     return str(value).casefold() == str(reference).casefold()
+
+
+def check_head_size(scale_percents: Iterable[float]) -> list[str]:
+    """Warn if the visits' volumes, relative to their mean, differ by what could be growth."""
+    scales = [0, *scale_percents]
+    return check_limits({"head_size_change": max(scales) - min(scales)})

@@ -8,7 +8,7 @@ from skimage.filters import threshold_multiotsu
 from brainseg_bids.figures.slices import PLANES, SliceView, concatenate_tiles, encode_image
 from brainseg_bids.image.grids import Grid, Image, get_data
 from brainseg_bids.image.morphology import find_bounding_box
-from brainseg_bids.labels import TISSUE_COLOURS, Tissue
+from brainseg_bids.labels import TISSUE_COLORS, Tissue
 
 _TILE_SIZE = 400
 _SLICE_POSITIONS = (0.4, 0.55)
@@ -34,7 +34,7 @@ def render_overlay(brain: Image, template: Image) -> bytes:
         tile = view.render_tile(values, _TILE_SIZE, PIL.Image.Resampling.BICUBIC).convert("RGB")
         for tissue, threshold in zip((Tissue.GM, Tissue.WM), thresholds, strict=True):
             contour = view.find_contour(0.5 * view.extract_slice(target) / threshold, _TILE_SIZE)
-            tile.paste(TISSUE_COLOURS[tissue], mask=PIL.Image.fromarray(contour))
+            tile.paste(TISSUE_COLORS[tissue], mask=PIL.Image.fromarray(contour))
         return tile
 
     rows = [
