@@ -2,6 +2,7 @@
 
 import json
 import tarfile
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -9,8 +10,11 @@ import pytest
 
 from brainseg_bids.cli import app, tools
 from brainseg_bids.derivatives.dataset import OutputDataset
+from brainseg_bids.derivatives.provenance import SIGNATURE
+from brainseg_bids.files import write_json
 from brainseg_bids.networks.contract import ModelSpec
 from brainseg_bids.networks.inference import Network
+from brainseg_bids.outputs.spaces.files import SPACE_MAPS, SpaceFiles
 from tests.helpers import read_rows
 from tests.public_names import collect_public_names
 
@@ -97,6 +101,22 @@ def test_corrupt_stored_derivatives_are_detected(stored_study, suffix):
     path = files.directory / f"sub-01_{suffix}"
     path.write_bytes(path.read_bytes()[:-100]) if path.suffix == ".gz" else path.unlink()
     assert path.name in files.describe_corruption(sidecar)
+
+
+def test_a_registration_of_format_1_is_read_and_removed_with_its_result(stored_study):
+    files = OutputDataset(stored_study / "out").get_scan_files("sub-01")
+    space = SpaceFiles(files, "MNI", ("", "2"))
+    paths = [space.forward, space.reverse, space.figure]
+    for name, resolution in product(SPACE_MAPS, space.resolutions):
+        paths += [space.get_path(name, resolution, suffix) for suffix in (".json", ".nii.gz")]
+    for path in paths:
+        path.touch()
+    write_json(space.sidecar_path, SIGNATURE | {"Template": "MNI", "Resolutions": ["", "2"]})
+    assert space.file_set.read_sidecar()["Template"] == "MNI"
+    paths[-1].unlink()
+    assert space.file_set.read_sidecar() is None
+    files.remove()
+    assert not any(path.exists() for path in [*paths, space.sidecar_path])
 
 
 @pytest.fixture

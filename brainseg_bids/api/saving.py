@@ -50,7 +50,8 @@ class Destination:
         """Return a copy whose context identifies the inputs of ``job`` as they are now."""
         # The timestamps are read before the hashes, so that a change in between is detected
         context = {**self.context, "InputFiles": describe_input_files(job.inputs)}
-        context["Provenance"] = job.build_provenance()
+        stored = None if self.overwrite else self.files.read_sidecar()
+        context["Provenance"] = job.build_provenance(stored)
         if self.source:
             context["SourceDataset"] = self.source.build_identity()
         return replace(self, context=context)
