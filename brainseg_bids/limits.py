@@ -80,8 +80,22 @@ LIMITS = {
         "Some slices are too dark or too bright: their WM differs from the fitted intensity by {}"
         " of the contrast between GM and WM",
     ),
+    "effective_voxel_size": Limit(
+        -inf,
+        2.3,
+        "{:.1f} mm",
+        "The image is blurred, or was resampled from thick slices or large voxels: it has the "
+        "detail of voxels of {}",
+    ),
     "t1w_gm_ratio": Limit(0.45, inf, "{:.0%}", _NONLINEAR + "GM is {} as bright as WM"),
     "t1w_csf_ratio": Limit(-inf, 0.5, "{:.0%}", _NONLINEAR + "CSF is {} as bright as WM"),
+    # Of a further contrast
+    "detail_correlation": Limit(
+        0.6,
+        inf,
+        "{:.2f}",
+        "Motion, noise or misalignment hides the anatomy: its gyri correlate with the T1w's at {}",
+    ),
     # Of ``qc.metrics``
     "cjv": Limit(
         -inf,

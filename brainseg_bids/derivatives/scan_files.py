@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from isal import igzip
 
 from brainseg_bids.derivatives.annex import read_absent_content
 from brainseg_bids.derivatives.file_sets import (
@@ -32,7 +31,7 @@ from brainseg_bids.derivatives.tables import VOLUME_COLUMNS
 from brainseg_bids.errors import MissingInputError, OutputError
 from brainseg_bids.files import format_json, write_json
 from brainseg_bids.image.grids import Image
-from brainseg_bids.image.reading import Source, get_filename
+from brainseg_bids.image.reading import Source, get_filename, open_stored_image
 from brainseg_bids.parallel import map_in_threads
 from brainseg_bids.privacy import redact_paths
 from brainseg_bids.settings import DEFAULT_CONTRAST
@@ -94,11 +93,7 @@ class ScanFiles:
             raise MissingInputError.from_path(self.sidecar_path)
 
         def read_map(name: str) -> tuple[str, Image]:
-            if not (path := self.get_path(name)).exists():
-                raise MissingInputError.from_path(path)
-            # ISA-L inflates several times faster than the zlib that nibabel would use
-            with igzip.open(path) as stream:
-                image = Image.from_stream(stream)
+            with open_stored_image(self.get_path(name)) as image:
                 return name, Image(np.asarray(image.dataobj), image.affine, image.header)
 
         stored_names = [name for name in names if name in sidecar["Maps"]]

@@ -5,7 +5,6 @@ from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
-from isal import igzip
 
 from brainseg_bids.algorithms.skew_normal import SkewNormal
 from brainseg_bids.derivatives.quality import QualityFiles
@@ -15,6 +14,7 @@ from brainseg_bids.derivatives.status import FIGURE_FORMAT
 from brainseg_bids.figures import scan as figures
 from brainseg_bids.figures.slices import encode_image
 from brainseg_bids.image.grids import Image
+from brainseg_bids.image.reading import open_stored_image
 from brainseg_bids.labels import Tissue
 from brainseg_bids.limits import get_verdict
 from brainseg_bids.qc.arrays import ARRAY_MAPS, ScanArrays
@@ -46,7 +46,7 @@ def write_figures(
     with ExitStack() as stack:
         # Streams, so that only the cropped maps are held in memory
         maps = maps or {
-            name: Image.from_stream(stack.enter_context(igzip.open(files.get_path(name))))
+            name: stack.enter_context(open_stored_image(files.get_path(name)))
             for name in ARRAY_MAPS
             if name in sidecar["Maps"]
         }

@@ -3,7 +3,8 @@
 import gzip
 import os
 import zlib
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from itertools import islice
 from math import prod
 from pathlib import Path
@@ -162,6 +163,16 @@ def _read_gzip_voxels(image: Image, stream: Any) -> np.ndarray:
             if not str(error).startswith("Not a gzipped file"):
                 raise
     return voxels
+
+
+@contextmanager
+def open_stored_image(path: Path) -> Iterator[Image]:
+    """Open a ``.nii.gz`` that this package wrote, unchecked. Its voxels are read on access."""
+    if not path.exists():
+        raise MissingInputError.from_path(path)
+    # ISA-L inflates several times faster than the zlib that nibabel would use
+    with igzip.open(path) as stream:
+        yield Image.from_stream(stream)
 
 
 def _check_volume(image: SpatialImage) -> None:

@@ -7,7 +7,9 @@ import nibabel as nb
 import numpy as np
 from scipy import linalg, ndimage
 
-from brainseg_bids.image.grids import get_data, resample_volume
+from brainseg_bids.image.grids import Grid, get_data, resample_volume
+from brainseg_bids.image.morphology import dilate_mask, fill_along_axes
+from brainseg_bids.image.skull import is_skull_stripped
 from brainseg_bids.longitudinal.visits import Visit
 from brainseg_bids.registration.groupwise import (
     center_transforms,
@@ -27,6 +29,9 @@ _HIGH_PASS_MM = 6
 _MEASURED_BACKGROUND = np.float32(1e-6)
 # The distances from the intracranial mask between which the skull and inner scalp lie.
 _SKULL_RANGE_MM = (2, 10)
+_SKULL_RANGE_FROM_BRAIN_MM = (5, 13)
+# Smoothing spreads the edge of zero padding this far.
+_CUT_MARGIN_VOXELS = 2
 
 
 class Head(NamedTuple):
@@ -46,6 +51,18 @@ class Head(NamedTuple):
             Volume(np.ascontiguousarray(voxels, np.float32).clip(0), box),
             Volume(brain.astype(np.float32), box).downsample(_MASK_SPACING_MM),
         )
+
+    @property
+    def is_stripped(self) -> bool:
+        """Whether the image has no skull. The mask may have been supplied, so it cannot tell."""
+        mask, grid = self.mask
+        return is_skull_stripped(resample_volume(*self.image, grid), grid.spacing, mask > 0.5)
+
+    def find_coverage(self, matrix: np.ndarray, target: Grid) -> np.ndarray:
+        """Return the mask of the `target` voxels that the world `matrix` maps to data."""
+        has_data = transform_volume(Volume(self.image.voxels > 0, self.image.grid), matrix, target)
+        # CSF and bone may be 0 too, but have data on both sides
+        return fill_along_axes(has_data > 0.5)
 
 
 def align_brains(heads: Sequence[Head]) -> list[np.ndarray]:
@@ -91,34 +108,46 @@ def refine_alignment(heads: Sequence[Head], matrices: Sequence[np.ndarray]) -> l
     return center_transforms(register_group(images, masks, matrices, "rigid", (3,)))
 
 
+def restrict_masks(heads: Sequence[Head], matrices: Sequence[np.ndarray]) -> list[Head]:
+    """Return `heads` with the part of their masks that every head shows."""
+    is_shown = _find_common_coverage(heads, matrices)
+    return [
+        Head(image, Volume(mask * transform_volume(is_shown, np.linalg.inv(matrix), grid), grid))
+        for (image, (mask, grid)), matrix in zip(heads, matrices, strict=True)
+    ]
+
+
+def find_skulls(
+    heads: Sequence[Head], matrices: Sequence[np.ndarray], is_intracranial: bool
+) -> list[Volume]:
+    """Return for each head the mask of the skull and inner scalp that every head shows.
+
+    `is_intracranial` tells whether the masks follow the dura, and not the brain's surface.
+    """
+    is_shown, grid = _find_common_coverage(heads, matrices)
+    brain = np.zeros(grid.shape, bool)
+    for head, matrix in zip(heads, matrices, strict=True):
+        brain |= transform_volume(head.mask, matrix, grid) > 0.5
+    low, high = _SKULL_RANGE_MM if is_intracranial else _SKULL_RANGE_FROM_BRAIN_MM
+    distances = ndimage.distance_transform_edt(~brain, grid.spacing)
+    skull = (distances > low) & (distances <= high) & is_shown
+    return [Volume(skull, Grid(grid.shape, matrix @ grid.affine)) for matrix in matrices]
+
+
+def _find_common_coverage(heads: Sequence[Head], matrices: Sequence[np.ndarray]) -> Volume:
+    masks = [head.mask for head in heads]
+    grid = make_common_grid(masks, matrices, _MASK_SPACING_MM, _HEAD_MARGIN_MM)
+    coverages = [head.find_coverage(m, grid) for head, m in zip(heads, matrices, strict=True)]
+    return Volume(~dilate_mask(~np.all(coverages, axis=0), _CUT_MARGIN_VOXELS), grid)
+
+
 def estimate_skull_stretches(
-    heads: Sequence[Head], matrices: Sequence[np.ndarray]
+    heads: Sequence[Head], skulls: Sequence[Volume], matrices: Sequence[np.ndarray]
 ) -> list[np.ndarray]:
     """Return for each head the symmetric 4 x 4 matrix that scales the mean skull to its own.
 
     An adult's skull keeps its size, so this measures the drift of the scanner's gradients.
     """
-    shells = []
-    for _, (mask, grid) in heads:
-        distance = ndimage.distance_transform_edt(mask < 0.5, grid.spacing)
-        shell = (distance > _SKULL_RANGE_MM[0]) & (distance <= _SKULL_RANGE_MM[1])
-        shells.append(Volume(shell.astype(np.float32), grid))
-    return _estimate_stretches([head.image for head in heads], shells, matrices)
-
-
-def estimate_wm_stretches(
-    heads: Sequence[Head], wm_fractions: Sequence[Volume], matrices: Sequence[np.ndarray]
-) -> list[np.ndarray]:
-    """Return the stretches of `estimate_skull_stretches` for scans without a skull.
-
-    Thinning of the cortex and widening of the sulci leave the white matter's gyri in place.
-    """
-    images = [Volume(voxels + _MEASURED_BACKGROUND, grid) for voxels, grid in wm_fractions]
-    return _estimate_stretches(images, [head.mask for head in heads], matrices)
-
-
-def _estimate_stretches(
-    images: Sequence[Volume], masks: Sequence[Volume], matrices: Sequence[np.ndarray]
-) -> list[np.ndarray]:
-    affines = center_transforms(register_group(images, masks, matrices, "affine", (2.5,)))
+    images = [head.image for head in heads]
+    affines = center_transforms(register_group(images, skulls, matrices, "affine", (2.5,)))
     return [nb.affines.from_matvec(linalg.polar(matrix[:3, :3])[1]) for matrix in affines]

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.sparse.csgraph import connected_components
 
 from brainseg_bids.image.grids import Grid, get_data
@@ -61,27 +62,33 @@ def find_warnings(visits: Mapping[str, Visit], scale_percents: Sequence[float]) 
     spacings = [np.sort(Grid.from_image(v.maps["preproc"]).spacing) for v in visits.values()]
     contrasts = [_measure_contrast(visit) for visit in visits.values()]
     protocol = "A change of scanner or protocol can look like a change of volume."
-    differences = [
-        ("voxel size", np.array(spacings), _MAX_SPACING_PERCENT, protocol),
-        ("GM to WM intensity ratio", np.array(contrasts)[:, None], _MAX_CONTRAST_PERCENT, protocol),
-        (
-            "overall volume",
-            100 + np.array(scale_percents)[:, None],
-            _MAX_SCALE_PERCENT,
-            "It was removed as scanner drift, which is wrong if the head grew.",
-        ),
+    drift = "It was removed as scanner drift, which is wrong if the head grew."
+    differences: list[tuple[str, ArrayLike, float, str]] = [
+        ("voxel size", spacings, _MAX_SPACING_PERCENT, protocol),
+        ("GM to WM intensity ratio", contrasts, _MAX_CONTRAST_PERCENT, protocol),
+        ("overall volume", 100 + np.array(scale_percents), _MAX_SCALE_PERCENT, drift),
     ]
-    names, warnings = list(visits), []
-    for quantity, values, limit, consequence in differences:
-        percents = 100 * (values.max(axis=0) / values.min(axis=0) - 1)
-        if percents.max() > limit:
-            column = values[:, percents.argmax()]
-            warnings.append(
-                f"The {quantity} of {names[column.argmax()]} exceeds that of "
-                f"{names[column.argmin()]} by {percents.max():.1f}%, and the limit is {limit}%. "
-                f"{consequence}"
-            )
-    return warnings
+    return [
+        f"{difference} {consequence}"
+        for quantity, values, limit, consequence in differences
+        if (difference := describe_difference(list(visits), quantity, values, limit))
+    ]
+
+
+def describe_difference(
+    names: Sequence[str], quantity: str, values: ArrayLike, limit_percent: float
+) -> str | None:
+    """Return a sentence if the positive `values`, a number or row for each name, differ."""
+    rows = np.reshape(values, (len(names), -1))
+    percents = 100 * (rows.max(axis=0) / rows.min(axis=0) - 1)
+    if percents.max() <= limit_percent:
+        return None
+    column = rows[:, percents.argmax()]
+    high, low = names[int(column.argmax())], names[int(column.argmin())]
+    return (
+        f"The {quantity} of {high} exceeds that of {low} by {percents.max():.1f}%, "
+        f"and the limit is {limit_percent}%."
+    )
 
 
 def _measure_contrast(visit: Visit) -> float:

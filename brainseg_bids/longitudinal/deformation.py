@@ -1,18 +1,19 @@
 """The small deformations from a subject's mean anatomy to each visit."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from brainseg_bids.image.grids import Grid, resample_volume
-from brainseg_bids.image.morphology import dilate_mask, scatter_voxels
+from brainseg_bids.image.morphology import dilate_mask, gather_voxels, scatter_voxels
 from brainseg_bids.longitudinal.intensity import IntensityModel, compute_robust_weights
 from brainseg_bids.longitudinal.interpolation import interpolate_points
 from brainseg_bids.registration.fields import (
     HESSIAN_ELEMENTS,
     SineBasis,
     average_neighbors,
+    compute_field_determinant,
     compute_gradient,
     solve_field_update,
 )
@@ -40,26 +41,27 @@ class Deformation(NamedTuple):
     ----------
     template : ndarray of shape (x, y, z)
         The mean of the deformed visits, within the support of the comparison.
-    displacements : list of ndarray of shape (3, x, y, z)
-        In voxels, from each template point to its position in each aligned visit. They sum to 0.
-    boundary_shifts : list of ndarray of shape (3, x, y, z)
-        Further displacements, in voxels, that are finer than the smooth fields can represent.
+    volume_ratios : list of ndarray of shape (x, y, z)
+        Each visit's volume of each template voxel, over its volume in the template.
     gains : list of ndarray of shape (x, y, z)
         The differential bias fields, by which the visits are divided.
     """
 
     template: np.ndarray
-    displacements: list[np.ndarray]
-    boundary_shifts: list[np.ndarray]
+    volume_ratios: list[np.ndarray]
     gains: list[np.ndarray]
 
 
 class _Comparison(NamedTuple):
     mean: np.ndarray
     gradient: np.ndarray
-    residuals: np.ndarray
     weights: np.ndarray
-    gains: np.ndarray
+    # Of shape (visit, len(indices)), which takes a third of the memory of whole volumes
+    residuals: np.ndarray
+    indices: np.ndarray
+
+    def unmask(self, values: np.ndarray) -> np.ndarray:
+        return scatter_voxels(values[None], self.indices, self.mean.shape)[0]
 
 
 def estimate_deformation(
@@ -94,24 +96,23 @@ def estimate_deformation(
         weight = _MEMBRANE_WEIGHT * (_COARSE_PENALTY_FACTOR if factor > 1 else 1)
         basis = SineBasis(level.shape, spacing_mm, 2 * spacing_mm)
         coefficients = [basis.pad_coefficients(c) for c in coefficients]
-        order = 3 if factor == 1 else 1
         # The last level ends with a comparison, whose residuals give the boundary shifts.
         for index in range(iteration_count + (factor == 1)):
-            displacements = [basis.evaluate_field(c) / np.float32(spacing_mm) for c in coefficients]
-            warped = _warp_images(sources, matrices, level, level_region, displacements, order)
+            fields = (basis.evaluate_field(c) / np.float32(spacing_mm) for c in coefficients)
+            order = 3 if factor == 1 else 1
+            mean, values = _warp_images(sources, matrices, level, level_region, fields, order)
             if index == 0:
                 # Coarse edges are collinear with intensity, and would make the iteration diverge.
                 model = IntensityModel(
-                    warped, level, level_region, level_fractions, use_edges=factor == 1
+                    mean, level, level_region, level_fractions, use_edges=factor == 1
                 )
             if index == 0 or spacing_mm > _MAX_BIAS_REFINEMENT_MM:
-                gains = np.ones_like(warped)
-            comparison = _compare_images(warped, gains, model, level)
-            gains = comparison.gains
+                gains = [np.ones_like(mean) for _ in images]
+            comparison = _compare_images(mean, values, gains, model, level)
             if index < iteration_count:
                 coefficients = _update_fields(comparison, coefficients, level, weight)
-    shifts = _estimate_boundary_shifts(comparison, spacing_mm)
-    return Deformation(comparison.mean, displacements, shifts, list(comparison.gains))
+    fields = (basis.evaluate_field(c) / np.float32(spacing_mm) for c in coefficients)
+    return Deformation(mean, _compute_volume_ratios(comparison, fields, spacing_mm), gains)
 
 
 def _warp_images(
@@ -119,30 +120,32 @@ def _warp_images(
     matrices: Sequence[np.ndarray],
     grid: Grid,
     region: np.ndarray,
-    displacements: Sequence[np.ndarray],
+    displacements: Iterable[np.ndarray],
     order: int,
-) -> np.ndarray:
-    """Interpolate each image once, in `region` and the margin that derivatives need."""
+) -> tuple[np.ndarray, np.ndarray]:
+    """Interpolate each image once. Return their mean, and their (visit, voxel) values in `region`.
+
+    The mean includes the margin that derivatives need.
+    """
     indices = np.flatnonzero(dilate_mask(region, 2))
     points = np.array(np.unravel_index(indices, grid.shape), np.float32)
-    warped = np.zeros((len(images), *grid.shape), np.float32)
-    for output, image, matrix, field in zip(warped, images, matrices, displacements, strict=True):
-        displaced = points + field.reshape(3, -1).take(indices, axis=1)
-        output.ravel()[indices] = interpolate_points(image, matrix, grid, displaced, order)
-    return warped
+    values = np.empty((len(images), len(indices)), np.float32)
+    for row, image, matrix, field in zip(values, images, matrices, displacements, strict=True):
+        displaced = points + gather_voxels(field, indices)
+        row[:] = interpolate_points(image, matrix, grid, displaced, order)
+    (mean,) = scatter_voxels(values.mean(axis=0, keepdims=True), indices, grid.shape)
+    return mean, values.compress(region.take(indices), axis=1)
 
 
 def _compare_images(
-    images: np.ndarray, gains: np.ndarray, model: IntensityModel, grid: Grid
+    mean: np.ndarray, values: np.ndarray, gains: list[np.ndarray], model: IntensityModel, grid: Grid
 ) -> _Comparison:
     """Return the differences from the mean that bias, contrast and blur do not explain."""
-    differences, gains = model.compute_differences(images, gains)
-    mean = images.mean(axis=0)
+    differences = model.compute_differences(mean, values, gains)
     weights = np.zeros_like(mean)
     weights.ravel()[model.indices] = compute_robust_weights(differences)
     gradient = compute_gradient(mean, grid.spacing[0]) * (weights > 0)
-    residuals = scatter_voxels(-differences, model.indices, grid.shape)
-    return _Comparison(mean, gradient, residuals, weights, gains)
+    return _Comparison(mean, gradient, weights, -differences, model.indices)
 
 
 def _average_blocks(volume: np.ndarray) -> np.ndarray:
@@ -162,13 +165,14 @@ def _update_fields(
         [_average_blocks(weighted[i] * comparison.gradient[j]) for i, j in HESSIAN_ELEMENTS]
     )
     # Damping by the residual limits each step to about one voxel.
-    largest = np.square(comparison.residuals).max(axis=0)
+    largest = comparison.unmask(np.square(comparison.residuals).max(axis=0))
     hessian[:3] += _average_blocks(largest) / np.float32(grid.spacing[0] ** 2)
     basis = SineBasis(hessian.shape[1:], spacing_mm, spacing_mm)
     penalty = weight * basis.squared_wavenumbers
 
     def solve_visit(index: int) -> np.ndarray:
-        force = np.stack([_average_blocks(part * comparison.residuals[index]) for part in weighted])
+        residual = comparison.unmask(comparison.residuals[index])
+        force = np.stack([_average_blocks(part * residual) for part in weighted])
         return solve_field_update(
             basis, coefficients[index], force, hessian, penalty, _SOLVER_ITERATIONS
         )
@@ -177,15 +181,25 @@ def _update_fields(
         # The second visit's problem is the negative of the first's.
         return [first := solve_visit(0), -first]
     updated = np.stack([solve_visit(index) for index in range(len(coefficients))])
-    return list(updated - updated.mean(axis=0))
+    updated -= updated.mean(axis=0)
+    return list(updated)
 
 
-def _estimate_boundary_shifts(comparison: _Comparison, spacing_mm: float) -> list[np.ndarray]:
-    """Convert the remaining intensity differences to displacements along the gradient.
+def _compute_volume_ratios(
+    comparison: _Comparison, displacements: Iterable[np.ndarray], spacing_mm: float
+) -> list[np.ndarray]:
+    """Return each displacement's Jacobian determinant plus the divergence of its boundary shift.
 
-    Their divergence, integrated over a tissue, is a boundary shift integral: each residual counts
-    by the local slope of that tissue's fraction against intensity.
+    The shift is the remaining intensity difference, as a displacement along the gradient. Its
+    divergence, integrated over a tissue, is a boundary shift integral: each residual counts by the
+    local slope of that tissue's fraction against intensity.
     """
     energy = average_neighbors(np.square(comparison.gradient).sum(axis=0))
     scale = comparison.weights / ((energy + _MIN_BOUNDARY_GRADIENT**2) * np.float32(spacing_mm))
-    return [comparison.gradient * average_neighbors(r * scale) for r in comparison.residuals]
+    ratios = []
+    for field, residual in zip(displacements, comparison.residuals, strict=True):
+        ratios.append(compute_field_determinant(field, np.eye(3)))
+        factor = average_neighbors(comparison.unmask(residual) * scale)
+        for axis, part in enumerate(comparison.gradient):
+            ratios[-1] += np.gradient(part * factor, axis=axis)
+    return ratios

@@ -1,12 +1,14 @@
 """Removal of the intensity differences between aligned visits that are not anatomy."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from scipy import ndimage
 
 from brainseg_bids.algorithms.bias import FIELD_RANGE
 from brainseg_bids.image.grids import Grid, resample_volume
 from brainseg_bids.image.intensity import apply_cauchy_weights
-from brainseg_bids.image.morphology import dilate_mask, gather_voxels
+from brainseg_bids.image.morphology import dilate_mask
 from brainseg_bids.registration.fields import HESSIAN_ELEMENTS, average_neighbors, compute_gradient
 
 _BIAS_SIGMA_MM = 8
@@ -34,8 +36,8 @@ class IntensityModel:
 
     Parameters
     ----------
-    images : ndarray of shape (visit, *grid.shape)
-        Scaled to a mean of 1 in the brain.
+    mean : ndarray of shape ``grid.shape``
+        The mean of the visits, each scaled to a mean of 1 in the brain.
     grid : Grid
         Isotropic.
     region : ndarray of bool, of shape ``grid.shape``
@@ -48,14 +50,13 @@ class IntensityModel:
 
     def __init__(
         self,
-        images: np.ndarray,
+        mean: np.ndarray,
         grid: Grid,
         region: np.ndarray,
         fractions: np.ndarray,
         *,
         use_edges: bool,
     ) -> None:
-        mean = images.mean(axis=0)
         self.indices = indices = np.flatnonzero(region)
         # The floor of a narrow sulcus has no gradient, but its neighbors do.
         energy = _compute_gradient_energy(mean, grid.spacing[0], region).take(indices)
@@ -80,34 +81,32 @@ class IntensityModel:
         self._blur_instruments = np.vstack([curvatures, self._blur_covariates], dtype=float)
 
     def compute_differences(
-        self, images: np.ndarray, gains: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Fit the model, and return what it does not explain.
+        self, mean_image: np.ndarray, values: np.ndarray, gains: list[np.ndarray]
+    ) -> np.ndarray:
+        """Fit the model, and return each visit's difference from the mean that it does not explain.
 
         Parameters
         ----------
-        images : ndarray of shape (visit, x, y, z)
-            Valid in the region and within 2 voxels of it.
-        gains : ndarray of shape (visit, x, y, z)
-            The initial bias fields. Each refinement adds finer detail to them.
-
-        Returns
-        -------
-        differences : ndarray of shape (visit, len(indices))
-            Each visit minus the mean of the visits.
-        gains : ndarray of shape (visit, x, y, z)
-            The refined bias fields.
+        mean_image : ndarray of shape (x, y, z)
+            The mean of the visits. Valid in the region and within 2 voxels of it.
+        values : ndarray of shape (visit, len(indices))
+            The visits' intensities in the region. It is overwritten with the result.
+        gains : list of ndarray of shape (x, y, z)
+            The visits' bias fields, to which each call adds finer detail in place.
         """
-        values = gather_voxels(images, self.indices) / gather_voxels(gains, self.indices)
-        mean = values.mean(axis=0)
-        differences = values - mean
+        for row, gain in zip(values, gains, strict=True):
+            row /= gain.take(self.indices)
+        mean, differences = values.mean(axis=0), values
+        differences -= mean
         # A difference in contrast biases the other two fits, and the converse, so it is refitted.
         differences -= self._fit_contrast(differences, mean)
-        differences -= self._fit_blur(differences, images.mean(axis=0))
+        differences -= self._fit_blur(differences, mean_image)
         updates = self._bias.fit_gains(differences - self._fit_contrast(differences, mean))
-        differences -= (gather_voxels(updates, self.indices) - 1) * mean
+        for row, gain, update in zip(differences, gains, updates, strict=True):
+            row -= (update.take(self.indices) - 1) * mean
+            np.clip(gain * update, *FIELD_RANGE, out=gain)
         differences -= self._fit_contrast(differences, mean)
-        return differences, (gains * updates).clip(*FIELD_RANGE)
+        return differences
 
     def _fit_contrast(self, differences: np.ndarray, mean: np.ndarray) -> np.ndarray:
         """Interpolate the offsets of the pure tissues over intensity, as partial volume does."""
@@ -116,7 +115,7 @@ class IntensityModel:
         knots = np.array([mean[members].mean() for members in self._pure_sets])
         offsets = np.array([differences[:, members].mean(axis=1) for members in self._pure_sets])
         order = knots.argsort()
-        return np.array([np.interp(mean, knots[order], o[order]) for o in offsets.T], np.float32)
+        return np.stack([np.float32(np.interp(mean, knots[order], o[order])) for o in offsets.T])
 
     def _fit_blur(self, differences: np.ndarray, mean: np.ndarray) -> np.ndarray:
         """Fit the second derivatives of `mean`, to which a difference in blur is proportional."""
@@ -148,14 +147,13 @@ class _BiasFit:
         normal += np.diag(_RIDGE_WEIGHT * normal.mean(axis=(0, 1, 2)).diagonal() + 1e-12)
         self._first_row = np.linalg.inv(normal)[..., 0, :]
 
-    def fit_gains(self, differences: np.ndarray) -> np.ndarray:
-        """Return the (visit, x, y, z) gains, from the (visit, voxel) differences from the mean."""
-        gains = []
-        for difference in differences * compute_robust_weights(differences):
-            moments = np.stack([self._sum_locally(row * difference) for row in self._weighted], -1)
-            gains.append(1 + (self._first_row * moments).sum(axis=-1))
-        clipped = np.array(gains, np.float32).clip(*FIELD_RANGE)
-        return resample_volume(clipped, self._coarse, self._grid, extend=True)
+    def fit_gains(self, differences: np.ndarray) -> Iterator[np.ndarray]:
+        """Yield each visit's (x, y, z) gain, from the (visit, voxel) differences from the mean."""
+        weighted = self._weighted * compute_robust_weights(differences)
+        for difference in differences:
+            moments = np.stack([self._sum_locally(row * difference) for row in weighted], -1)
+            gain = (1 + (self._first_row * moments).sum(axis=-1)).astype(np.float32)
+            yield resample_volume(gain.clip(*FIELD_RANGE), self._coarse, self._grid, extend=True)
 
     def _sum_locally(self, values: np.ndarray) -> np.ndarray:
         shape, spacing = self._coarse.shape, self._coarse.spacing

@@ -15,7 +15,7 @@ _MIN_COVERAGE = 0.99
 
 
 class SplineImage(NamedTuple):
-    """An image's cubic spline coefficients, and 1 where it has data (is not 0)."""
+    """An image's cubic spline coefficients, and the mask of its data (where it is not 0)."""
 
     coefficients: Volume
     coverage: Volume
@@ -34,7 +34,7 @@ class SplineImage(NamedTuple):
         sigma = np.sqrt((np.square(spacing_mm / grid.spacing) - 1).clip(0) / 12)
         voxels = ndimage.gaussian_filter(voxels, sigma.round(2))
         coefficients = ndimage.spline_filter(voxels, 3, np.float32)
-        return cls(Volume(coefficients, grid), Volume(coverage, grid))
+        return cls(Volume(coefficients, grid), Volume(coverage > 0, grid))
 
     def find_coverage(self, matrix: np.ndarray, target: Grid) -> np.ndarray:
         """Return the mask of the `target` voxels that the world `matrix` maps to data."""

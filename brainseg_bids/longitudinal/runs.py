@@ -5,21 +5,33 @@ from typing import NamedTuple
 
 import nibabel as nb
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import ndimage
 from threadpoolctl import threadpool_limits
 
 from brainseg_bids.errors import InputError
 from brainseg_bids.image.grids import Grid, Image, make_image_like
 from brainseg_bids.image.morphology import fill_along_axes
+from brainseg_bids.image.resolution import estimate_voxel_size
 from brainseg_bids.longitudinal import alignment, checks
 from brainseg_bids.longitudinal.alignment import Head
 from brainseg_bids.longitudinal.interpolation import SplineImage
-from brainseg_bids.registration.groupwise import match_centroids, register_group
+from brainseg_bids.registration.groupwise import (
+    make_common_grid,
+    match_centroids,
+    register_group,
+    smooth_for_spacing,
+    transform_volume,
+)
 from brainseg_bids.registration.volumes import Volume
 
 _MASK_SPACING_MM = 3
 _SCALP_DEPTH_MM = 15
 _LEVELS_MM = (10, 5, 2.5)
+_MAX_SPACING_PERCENT = 10
+_SHARP_SIZE_MM = 1.8
+_MAX_RESOLUTION_PERCENT = 30
+_MAX_CONTRAST_PERCENT = 25
 
 
 class RunAverage(NamedTuple):
@@ -54,7 +66,8 @@ def average_runs(runs: Mapping[str, Image]) -> RunAverage:
     Raises
     ------
     InputError
-        If a run does not show the same anatomy as the others.
+        If a run does not show the same anatomy as the others, or differs from them in
+        resolution or contrast.
     ValueError
         If there are fewer than two runs.
     """
@@ -62,6 +75,8 @@ def average_runs(runs: Mapping[str, Image]) -> RunAverage:
         raise ValueError(f"runs has {len(runs)} items; expected at least 2")
     with threadpool_limits(1):
         heads = [_prepare_run(name, image) for name, image in runs.items()]
+        sizes = [np.sort(head.image.grid.spacing) for head in heads]
+        _check_difference(list(runs), "voxel size", sizes, _MAX_SPACING_PERCENT)
         images, masks = zip(*heads, strict=True)
         matrices = register_group(images, masks, match_centroids(masks), "rigid", _LEVELS_MM)
         interiors = [Head(image, _erode_mask(mask)) for image, mask in heads]
@@ -70,6 +85,7 @@ def average_runs(runs: Mapping[str, Image]) -> RunAverage:
         if reasons:
             name, reason = reasons.popitem()
             raise InputError(f"the runs cannot be averaged. {reason}", name)
+        _check_alike(list(runs), interiors, matrices)
         matrices = [matrix @ np.linalg.inv(matrices[0]) for matrix in matrices]
         first, grid = images[0]
         in_head = first > first.mean()
@@ -93,6 +109,25 @@ def average_runs(runs: Mapping[str, Image]) -> RunAverage:
         dict(zip(runs, matrices, strict=True)),
         dict(zip(runs, displacements, strict=True)),
     )
+
+
+def _check_alike(names: list[str], interiors: list[Head], matrices: list[np.ndarray]) -> None:
+    """Raise InputError if the aligned runs differ in contrast, or one has been resampled."""
+    grid = make_common_grid([head.mask for head in interiors], matrices, _MASK_SPACING_MM, 0)
+    region, images, sizes = np.ones(grid.shape, bool), [], []
+    for (image, mask), matrix in zip(interiors, matrices, strict=True):
+        images.append(transform_volume(smooth_for_spacing(image, _MASK_SPACING_MM), matrix, grid))
+        region &= (transform_volume(mask, matrix, grid) > 0.5) & (images[-1] > 0)
+        # Below this size, the estimate depends more on noise than on resolution
+        sizes.append(max(estimate_voxel_size(*image, mask.voxels > 0, mask.grid), _SHARP_SIZE_MM))
+    _check_difference(names, "effective voxel size", sizes, _MAX_RESOLUTION_PERCENT)
+    spreads = [np.log(np.divide(*np.percentile(image[region], [90, 10]))) for image in images]
+    _check_difference(names, "tissue contrast", spreads, _MAX_CONTRAST_PERCENT)
+
+
+def _check_difference(names: list[str], quantity: str, values: ArrayLike, limit: float) -> None:
+    if difference := checks.describe_difference(names, quantity, values, limit):
+        raise InputError(f"the runs cannot be averaged. {difference}")
 
 
 def _erode_mask(mask: Volume) -> Volume:

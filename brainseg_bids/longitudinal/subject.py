@@ -1,16 +1,16 @@
 """The longitudinal analysis of one subject's visits."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 from scipy import ndimage
 from threadpoolctl import threadpool_limits
 
-from brainseg_bids.image.grids import Grid, Image, get_data
+from brainseg_bids.image.grids import Grid, Image
 from brainseg_bids.labels import LESION, Tissue
-from brainseg_bids.longitudinal import alignment, checks, volumes
+from brainseg_bids.longitudinal import alignment, artifacts, checks, coverage, volumes
 from brainseg_bids.longitudinal.alignment import Head
-from brainseg_bids.longitudinal.deformation import Deformation, estimate_deformation
+from brainseg_bids.longitudinal.deformation import estimate_deformation
 from brainseg_bids.longitudinal.interpolation import SplineImage
 from brainseg_bids.longitudinal.visits import ScaleReference, SubjectResult, Visit, VisitResult
 from brainseg_bids.registration.groupwise import make_common_grid, transform_volume
@@ -21,6 +21,10 @@ _MIN_SPACING_MM = 1.0
 _MARGIN_MM = 5
 # A voxel whose lesion fraction differs between visits by more than this is not compared.
 _MAX_WMH_DIFFERENCE = 0.5
+_CUT_WARNING = (
+    "A field of view cuts the brain. GM, WM and Brain are those of the part that all visits show, "
+    "and structures that are cut have no volume."
+)
 
 
 def measure_visits(visits: Mapping[str, Visit], *, correct_scale: bool = True) -> SubjectResult:
@@ -31,10 +35,10 @@ def measure_visits(visits: Mapping[str, Visit], *, correct_scale: bool = True) -
     Parameters
     ----------
     visits : mapping of str to Visit
-        Complete scans of one contrast, by the name that messages use.
+        Scans of one contrast, by the name that messages use.
     correct_scale : bool
-        Remove differences in overall size, as drift of the scanner's calibration. Pass false for
-        heads that are still growing.
+        Remove differences in overall size, as drift of the scanner's calibration, if every visit
+        has a skull. Pass false for heads that may still grow.
 
     Returns
     -------
@@ -51,7 +55,8 @@ def measure_visits(visits: Mapping[str, Visit], *, correct_scale: bool = True) -
     with threadpool_limits(1):
         heads = [Head.from_visit(visit) for visit in visits.values()]
         matrices = alignment.align_brains(heads)
-        correlations = alignment.correlate_brains(heads, matrices)
+        brains = alignment.restrict_masks(heads, matrices)
+        correlations = alignment.correlate_brains(brains, matrices)
         excluded = checks.find_mismatched_visits(list(visits), correlations)
         if len(excluded) == len(visits):
             return SubjectResult(None, {}, excluded, "none", [])
@@ -61,20 +66,40 @@ def measure_visits(visits: Mapping[str, Visit], *, correct_scale: bool = True) -
             heads = [head for name, head in zip(visits, heads, strict=True) if name not in excluded]
             visits = {name: visit for name, visit in visits.items() if name not in excluded}
             matrices = alignment.align_brains(heads)
+            brains = alignment.restrict_masks(heads, matrices)
         included = list(visits.values())
-        reference = _select_scale_reference(included) if correct_scale else "none"
-        matrices = _refine_transforms(included, heads, matrices, reference)
+        matrices = alignment.refine_alignment(brains, matrices)
+        regions = [[brain.mask for brain in brains]]
+        if has_skull := not any(head.is_stripped for head in heads):
+            is_intracranial = all(visit.volumes.get("Intracranial") for visit in included)
+            regions.append(alignment.find_skulls(heads, matrices, is_intracranial))
+        warnings = artifacts.find_distortion(list(visits), heads, regions, matrices)
+        reference: ScaleReference = "none"
+        if has_skull and correct_scale:
+            stretches = alignment.estimate_skull_stretches(heads, regions[-1], matrices)
+            stretched = [m @ stretch for m, stretch in zip(matrices, stretches, strict=True)]
+            matrices, reference = alignment.refine_alignment(brains, stretched), "skull"
+        del brains
 
         spacing_mm = max(_MIN_SPACING_MM, min(head.image.grid.spacing.min() for head in heads))
         grid = make_common_grid([head.mask for head in heads], matrices, spacing_mm, _MARGIN_MM)
-        fractions = np.stack(
-            [np.mean(_transform_maps(included, name, matrices, grid), axis=0) for name in _TISSUES]
+        fractions = np.zeros((len(_TISSUES), *grid.shape), np.float32)
+        for fraction, name in zip(fractions, _TISSUES, strict=True):
+            fraction += sum(_transform_maps(included, name, matrices, grid)) / len(included)
+        cut_mask = coverage.find_cut(heads, matrices, grid, fractions)
+        common_volumes = None
+        if cut_mask is not None:
+            fractions *= ~cut_mask
+            common_volumes = fractions.sum(axis=(1, 2, 3), dtype=float) * grid.voxel_ml
+        template, aligned, ratios = _compare_visits(included, heads, matrices, grid, fractions)
+        tissue_volumes = volumes.measure_tissues(included, fractions, ratios, common_volumes)
+        structure_volumes = volumes.measure_structures(
+            included, _transform_labels(included, matrices, grid), fractions, ratios, cut_mask
         )
-        template, aligned, deformation = _compare_visits(included, heads, matrices, grid, fractions)
-        ratios = volumes.compute_volume_ratios(deformation)
-        tissue_volumes = volumes.measure_tissues(included, fractions, ratios)
-        label_maps = _transform_labels(included, matrices, grid)
-        structure_volumes = volumes.measure_structures(included, label_maps, fractions, ratios)
+        del ratios
+        warnings += artifacts.find_motion_and_blur(
+            dict(zip(visits, aligned, strict=True)), fractions
+        )
     scale_percents = [100 * (float(np.linalg.det(matrix)) - 1) for matrix in matrices]
     results = {
         name: VisitResult(
@@ -87,40 +112,18 @@ def measure_visits(visits: Mapping[str, Visit], *, correct_scale: bool = True) -
         )
         for index, name in enumerate(visits)
     }
-    warnings = checks.find_warnings(visits, scale_percents)
+    warnings += checks.find_warnings(visits, scale_percents)
     warnings += checks.find_weak_matches({name: best_correlations[name] for name in visits})
+    if cut_mask is not None:
+        warnings.append(_CUT_WARNING)
     return SubjectResult(_make_image(template, grid), results, excluded, reference, warnings)
-
-
-def _select_scale_reference(visits: Sequence[Visit]) -> ScaleReference:
-    return "skull" if all(visit.volumes.get("Intracranial") for visit in visits) else "wm"
-
-
-def _refine_transforms(
-    visits: Sequence[Visit],
-    heads: Sequence[Head],
-    matrices: Sequence[np.ndarray],
-    reference: ScaleReference,
-) -> list[np.ndarray]:
-    rigid = alignment.refine_alignment(heads, matrices)
-    if reference == "none":
-        return rigid
-    if reference == "skull":
-        stretches = alignment.estimate_skull_stretches(heads, rigid)
-    else:
-        wm_fractions = [Volume.from_image(visit.maps["wm"]) for visit in visits]
-        stretches = alignment.estimate_wm_stretches(heads, wm_fractions, rigid)
-    stretched = [matrix @ stretch for matrix, stretch in zip(rigid, stretches, strict=True)]
-    return alignment.refine_alignment(heads, stretched)
 
 
 def _transform_maps(
     visits: Sequence[Visit], name: str, matrices: Sequence[np.ndarray], grid: Grid
-) -> list[np.ndarray]:
-    return [
-        transform_volume(Volume.from_image(visit.maps[name]).crop_zeros(1), matrix, grid)
-        for visit, matrix in zip(visits, matrices, strict=True)
-    ]
+) -> Iterator[np.ndarray]:
+    for visit, matrix in zip(visits, matrices, strict=True):
+        yield transform_volume(Volume.from_image(visit.maps[name]).crop_zeros(1), matrix, grid)
 
 
 def _transform_labels(
@@ -146,37 +149,37 @@ def _find_lesions(
         if (lesion := labels == LESION).any():
             mask |= transform_volume(Volume(lesion, source), matrix, grid) > 0
     if all("wmh" in visit.maps for visit in visits):
-        mask |= np.ptp(_transform_maps(visits, "wmh", matrices, grid), axis=0) > _MAX_WMH_DIFFERENCE
+        low, high = np.ones(grid.shape, np.float32), np.zeros(grid.shape, np.float32)
+        for wmh in _transform_maps(visits, "wmh", matrices, grid):
+            low, high = np.minimum(low, wmh), np.maximum(high, wmh)
+        mask |= high - low > _MAX_WMH_DIFFERENCE
     return mask
 
 
 def _compare_visits(
     visits: Sequence[Visit],
-    heads: Sequence[Head],
+    heads: list[Head],
     matrices: Sequence[np.ndarray],
     grid: Grid,
     fractions: np.ndarray,
-) -> tuple[np.ndarray, list[np.ndarray], Deformation]:
-    """Return the template, the aligned visits and their deformations."""
-    means, splines = [], []
-    for visit, ((voxels, source), _) in zip(visits, heads, strict=True):
-        image, labels = get_data(visit.maps["preproc"]), get_data(visit.maps["dseg"])
-        means.append(float(image[(labels == Tissue.GM) | (labels == Tissue.WM)].mean(dtype=float)))
+) -> tuple[np.ndarray, list[np.ndarray], list[np.ndarray]]:
+    """Return the template, the aligned visits and their volume ratios. `heads` is emptied."""
+    means, splines, tissue = [], [], fractions[0] + fractions[1] > 0.5
+    region = (fractions.sum(axis=0) > 0.5) & ~_find_lesions(visits, matrices, grid)
+    for matrix in matrices:
+        voxels, source = heads.pop(0).image
+        means.append(float(transform_volume(Volume(voxels, source), matrix, grid)[tissue].mean()))
         splines.append(SplineImage.from_volume(Volume(voxels / means[-1], source), grid.spacing[0]))
-    coverages = [s.find_coverage(m, grid) for s, m in zip(splines, matrices, strict=True)]
-    region = np.all(coverages, axis=0) & (fractions.sum(axis=0) > 0.5)
-    region &= ~_find_lesions(visits, matrices, grid)
+        region &= splines[-1].find_coverage(matrix, grid)
     coefficients = [spline.coefficients for spline in splines]
-    deformation = estimate_deformation(coefficients, matrices, grid, region, fractions)
+    template, ratios, gains = estimate_deformation(coefficients, matrices, grid, region, fractions)
     scale = np.float32(np.exp(np.log(means).mean()))
-    aligned = [
-        spline.resample(matrix, grid, coverage) * scale / gain
-        for spline, matrix, coverage, gain in zip(
-            splines, matrices, coverages, deformation.gains, strict=True
-        )
-    ]
-    mean = np.sum(aligned, axis=0) / np.sum(coverages, axis=0, dtype=np.float32).clip(1)
-    return np.where(region, deformation.template.clip(0) * scale, mean), aligned, deformation
+    aligned, counts = [], np.zeros(grid.shape, np.float32)
+    for spline, matrix in zip(splines, matrices, strict=True):
+        counts += (has_data := spline.find_coverage(matrix, grid))
+        aligned.append(spline.resample(matrix, grid, has_data) * scale / gains.pop(0))
+    mean = sum(aligned) / counts.clip(1)
+    return np.where(region, template.clip(0) * scale, mean), aligned, ratios
 
 
 def _make_image(voxels: np.ndarray, grid: Grid) -> Image:

@@ -8,7 +8,7 @@ import numpy as np
 
 from brainseg_bids.image.grids import Image
 
-type ScaleReference = Literal["skull", "wm", "none"]
+type ScaleReference = Literal["skull", "none"]
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,8 @@ class Visit:
     ----------
     maps : mapping of str to image
         The native "preproc", "gm", "wm", "csf" and "dseg", and optionally "structures" (with
-        FreeSurfer's aseg labels) and "wmh". Other keys are ignored.
+        FreeSurfer's aseg labels) and "wmh". Other keys are ignored. No map is
+        kept, so a mapping that reads each from disk on access saves their memory.
     volumes : mapping of str to float or None
         The sidecar's ``Volumes``, in mL.
     structure_volumes : mapping of str to float or None
@@ -43,7 +44,8 @@ class VisitResult:
     aligned : image
         The visit on the template grid, with its intensities matched to the template's.
     volumes, structure_volumes : dict of str to float or None
-        In mL, with the keys of `Visit`. None where any visit's value is None.
+        In mL, with the keys of `Visit`. None where any visit's value is None. If any visit cuts the
+        brain, GM, WM and Brain are those of the part that all show, and what is cut is None.
     scale_percent : float
         The apparent volume, relative to the template, that was attributed to the scanner's
         calibration and divided out.
@@ -71,8 +73,8 @@ class SubjectResult:
         The included visits, in the order of the input. Empty if `template` is None.
     excluded : dict of str to str
         The reason for each visit that was left out.
-    scale_reference : {"skull", "wm", "none"}
-        What the scale correction was estimated from.
+    scale_reference : {"skull", "none"}
+        What the scale correction was estimated from. There is none if any visit is stripped.
     warnings : list of str
         Reasons to check the subject's changes, each with the measured value and its limit.
     """

@@ -10,9 +10,8 @@ from scipy import ndimage
 
 from brainseg_bids.image.morphology import dilate_mask
 from brainseg_bids.labels import Tissue
-from brainseg_bids.longitudinal.deformation import Deformation
 from brainseg_bids.longitudinal.visits import Visit
-from brainseg_bids.registration.fields import average_neighbors, compute_field_determinant
+from brainseg_bids.registration.fields import average_neighbors
 from brainseg_bids.structures import STRUCTURES, Structure
 
 _WM_KINDS = ("cerebral_wm", "cerebellar_wm", "brain_stem")
@@ -22,6 +21,7 @@ _COMPACT_KINDS = (
 # A compact structure is unmixed from the tissues within this distance.
 _SURROUND_VOXELS = 2
 _MIN_EXTENT_FRACTION = 0.3
+_MAX_CUT_FRACTION = 0.002
 _LABEL_COUNT = max(structure.label for structure in STRUCTURES) + 1
 
 
@@ -35,20 +35,11 @@ _LABEL_TISSUES = np.zeros(_LABEL_COUNT, np.uint8)
 _LABEL_TISSUES[[structure.label for structure in STRUCTURES]] = list(map(_get_tissue, STRUCTURES))
 
 
-def compute_volume_ratios(deformation: Deformation) -> list[np.ndarray]:
-    """Return each visit's volume of each template voxel, over its volume in the template.
-
-    This is the Jacobian determinant of the displacement plus the divergence of the boundary shift.
-    """
-    ratios = []
-    for field, shift in zip(deformation.displacements, deformation.boundary_shifts, strict=True):
-        divergence = sum(np.gradient(part, axis=axis) for axis, part in enumerate(shift))
-        ratios.append(compute_field_determinant(field, np.eye(3)) + divergence)
-    return ratios
-
-
 def measure_tissues(
-    visits: Sequence[Visit], fractions: np.ndarray, ratios: Sequence[np.ndarray]
+    visits: Sequence[Visit],
+    fractions: np.ndarray,
+    ratios: Sequence[np.ndarray],
+    common_volumes: np.ndarray | None = None,
 ) -> list[dict[str, float | None]]:
     """Return each visit's ``Volumes``, in mL.
 
@@ -58,18 +49,25 @@ def measure_tissues(
     fractions : ndarray of shape (3, x, y, z)
         The shared GM, WM and CSF fractions.
     ratios : sequence of ndarray of shape (x, y, z)
-        From `compute_volume_ratios`.
+        Each visit's volume of each voxel, over its volume in the template.
+    common_volumes : ndarray of shape (3,), optional
+        If the brain is cut, each tissue's mean volume in the part that all visits show, in mL.
     """
     cross_sectional = [visit.volumes for visit in visits]
+    names = "GM", "WM", "CSF", "Intracranial"
+    means = {name: _compute_mean_volume(cross_sectional, name) for name in names}
+    if common_volumes is not None:
+        # CSF and the cranium have no boundary at a cut
+        means = dict(zip(names, (*common_volumes[:2], np.nan, np.nan), strict=True))
     gm, wm = (
-        _compute_mean_volume(cross_sectional, tissue.name)
+        means[tissue.name]
         * _divide_by_mean([(fractions[tissue - 1] * ratio).sum(dtype=float) for ratio in ratios])
         for tissue in (Tissue.GM, Tissue.WM)
     )
     brain = gm + wm
     # The cranium's volume is constant, so CSF replaces the tissue that is lost.
-    csf = _compute_mean_volume(cross_sectional, "CSF") + brain.mean() - brain
-    cranium = np.full(len(visits), _compute_mean_volume(cross_sectional, "Intracranial"))
+    csf = means["CSF"] + brain.mean() - brain
+    cranium = np.full(len(visits), means["Intracranial"])
     columns = {"GM": gm, "WM": wm, "CSF": csf, "Brain": brain, "Intracranial": cranium}
     rows = _convert_to_rows(columns, len(visits))
     return [{**volumes, **row} for volumes, row in zip(cross_sectional, rows, strict=True)]
@@ -80,15 +78,22 @@ def measure_structures(
     label_maps: Sequence[np.ndarray],
     fractions: np.ndarray,
     ratios: Sequence[np.ndarray],
+    cut_mask: np.ndarray | None = None,
 ) -> list[dict[str, float | None]]:
     """Return each visit's ``StructureVolumes``, in mL. They are empty without `label_maps`.
 
-    `label_maps` have FreeSurfer's aseg labels, on the grid of `fractions`. The other parameters are
-    those of `measure_tissues`.
+    `label_maps` have FreeSurfer's aseg labels, on the grid of `fractions`. A structure that reaches
+    into `cut_mask` gets None. The other parameters are those of `measure_tissues`.
     """
     if not label_maps:
         return [{} for _ in visits]
     sums = np.sum([_integrate_structures(m, fractions, ratios) for m in label_maps], axis=0)
+    for labels in label_maps if cut_mask is not None else ():
+        cut_counts, counts = (
+            np.bincount(values, minlength=_LABEL_COUNT)[:_LABEL_COUNT]
+            for values in (labels[cut_mask], labels.ravel())
+        )
+        sums[:, cut_counts > _MAX_CUT_FRACTION * counts] = np.nan
     cross_sectional = [visit.structure_volumes for visit in visits]
     columns = {
         s.key: _compute_mean_volume(cross_sectional, s.key) * _divide_by_mean(sums[:, s.label])

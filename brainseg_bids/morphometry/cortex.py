@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from brainseg_bids.errors import InputError
-from brainseg_bids.image.grids import Image, get_data, make_image_like
+from brainseg_bids.image.grids import Grid, Image, get_data, make_image_like
 from brainseg_bids.labels import LESION
 from brainseg_bids.morphometry.parcels import assign_parcels
 from brainseg_bids.morphometry.regions import CORTICAL_REGIONS, HEMISPHERES, LOBES, PARCELS
 from brainseg_bids.morphometry.statistics import summarize_labels
-from brainseg_bids.morphometry.thickness import ThicknessUnavailable, measure_thickness
+from brainseg_bids.morphometry.thickness import ThicknessUnavailable, check_grid, measure_thickness
 from brainseg_bids.resources import release_free_memory
 from brainseg_bids.settings import DEFAULT_CONTRAST
 
@@ -20,6 +20,8 @@ _EXPECTED_LOBE_PERCENTS = {
     "insula": 3.1,
 }  # fmt: skip
 _MAX_LOBE_RATIO = 1.6
+# Sharp scans of 1 mm give up to 1.8
+_MAX_EFFECTIVE_VOXEL_SIZE_MM = 1.95
 _NO_STRUCTURES = (
     "the result has no named structures, which only the methods that use the tissue network "
     "give, with the shipped model or one trained by this release"
@@ -93,6 +95,12 @@ def measure_result_thickness(
         )
     if "structures" not in maps:
         return None, f"Cortical thickness is not measured: {_NO_STRUCTURES}."
+    size_mm = metadata.get("EffectiveVoxelSize", 0)
+    if size_mm > _MAX_EFFECTIVE_VOXEL_SIZE_MM and not check_grid(Grid.from_image(maps["gm"])):
+        return None, (
+            "Cortical thickness needs a sharp image, but this one has the detail of voxels of "
+            f"{size_mm} mm (limit {_MAX_EFFECTIVE_VOXEL_SIZE_MM} mm), as after resampling."
+        )
     lesion_mask = get_data(maps["dseg"]) == LESION
     lesion = make_image_like(lesion_mask.view("u1"), maps["dseg"]) if lesion_mask.any() else None
     result = measure_thickness(

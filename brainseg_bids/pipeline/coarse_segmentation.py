@@ -42,6 +42,9 @@ _HEAD_MARGIN = 10
 _MIN_OVERLAP = 0.85
 # As a fraction of the reference intensity
 _FOREGROUND = 0.25
+# A whole cerebellum is about 0.09 of the cranium
+_MIN_CEREBELLUM_FRACTION = 0.025
+_MIN_WM_CONFIDENCE = 0.65
 _CANDIDATE_COUNT = 3
 _REFINEMENT_COUNT = 3
 
@@ -90,6 +93,20 @@ class CoarseSegmentation:
         return float(
             np.mean(np.square(probabilities).sum(axis=1) / (probabilities.sum(axis=1) + 1))
         )
+
+    @cached_property
+    def has_cerebellum(self) -> bool:
+        """Whether the brain has more than a trace of a cerebellum."""
+        volumes = self.probabilities[:, self.brain].sum(axis=1)
+        cerebellum = volumes[Region.CEREBELLAR_GM] + volumes[Region.CEREBELLAR_WM]
+        return bool(cerebellum > _MIN_CEREBELLUM_FRACTION * volumes.sum())
+
+    @cached_property
+    def has_cerebrum(self) -> bool:
+        """Whether the network is confident of a plausible volume of cerebral WM."""
+        wm = self.probabilities[Region.CEREBRAL_WM][self.brain]
+        is_large = wm.sum() * self.grid.voxel_ml > MIN_BRAIN_VOLUME_ML
+        return bool(is_large and wm @ wm > _MIN_WM_CONFIDENCE * wm.sum())
 
     @cached_property
     def rotation(self) -> np.ndarray:
@@ -146,6 +163,11 @@ def find_brain(voxels: np.ndarray, grid: Grid, network: Network) -> CoarseSegmen
     if not is_upright and original.image.max() >= _FOREGROUND:
         best = _select_best(best, [_search_rotations(original, network)])
     if best.confidence < _MIN_CONFIDENCE:
+        if original.has_cerebrum and not original.has_cerebellum:
+            raise InputError(
+                "the image shows a cerebrum but no cerebellum, which the field of view or skull "
+                "stripping has removed; a whole brain is needed"
+            )
         raise InputError(
             "no brain was found: the network's confidence in the cerebellum, brainstem and deep "
             f"nuclei is {best.confidence:.2f} (minimum {_MIN_CONFIDENCE}); an MR image of a whole "

@@ -18,15 +18,34 @@ _SAMPLE_SPACING_MM = 2.0
 _CORTEX_PERCENTILE = 90
 # As a fraction of the highest probability, so that small ventricles have a core too
 _VENTRICLE_CORE = 0.7
-# Measured: at most 0.91 in T1w images, and at least 1.00 in FLAIR images with 6 mm slices
+# Measured: at most 0.952 in T1w images, and at least 0.97 in FLAIR images
 MAX_T1W_GM_RATIO = 0.955
+# Between these, the ratio is too weak as evidence to name another contrast
+_AMBIGUOUS_GM_RATIOS = (0.92, 1.0)
+# Without a cerebellum the cortex's ratio stands alone, and is about this much higher than the mean
+_CORTEX_RATIO_EXCESS = 1.03
+# Large lesions raise a FLAIR's WM, and so lower its GM ratio to that of a T1w, but not below this
+_MIN_LESIONED_GM_RATIO = 0.88
+_LESION_PERCENTILE = 98
+# Measured: at most 1.18 in T1w images, and at least 1.36 in FLAIR images with large lesions
+_MIN_LESION_RATIO = 1.27
 
 
 class ContrastRatios(NamedTuple):
-    """The intensities of gray matter and of ventricular CSF, over that of white matter."""
+    """Intensities over that of white matter.
+
+    They are those of gray matter, of ventricular CSF, and of the brightest white matter that both
+    hemispheres have.
+    """
 
     gm: float
     csf: float
+    lesion: float = 1.0
+
+    @property
+    def has_bright_lesions(self) -> bool:
+        """Whether lesions, which are dark in a T1w, explain a low ``gm``."""
+        return self.gm > _MIN_LESIONED_GM_RATIO and self.lesion > _MIN_LESION_RATIO
 
 
 # The ranges of the ratios. They overlap where CSF varies with the sequence's timing
@@ -55,16 +74,19 @@ def measure_contrast(
 
     # A network may take any bright tissue for WM. It finds the cerebellum and brainstem by position
     wm, cerebellum = map(compute_percentile, (Region.CEREBRAL_WM, Region.CEREBELLAR_GM))
-    ratios = [
-        compute_percentile(Region.CEREBRAL_CORTEX, _CORTEX_PERCENTILE) / wm,
-        cerebellum / wm,
-        cerebellum / compute_percentile(Region.BRAINSTEM),
-    ]
+    gm = compute_percentile(Region.CEREBRAL_CORTEX, _CORTEX_PERCENTILE) / wm
+    if segmentation.has_cerebellum:
+        gm = np.cbrt(gm * cerebellum**2 / wm / compute_percentile(Region.BRAINSTEM))
+    else:
+        gm /= _CORTEX_RATIO_EXCESS
+    # In C order, the first half is the left hemisphere. An enhancing tumor lies in only one
+    halves = np.array_split(image[labels == Region.CEREBRAL_WM], 2)
+    lesion = min(np.percentile(half, _LESION_PERCENTILE) if half.size else 0 for half in halves)
     ventricles = probabilities[Region.VENTRICLES]
     quartiles = np.percentile(image[ventricles >= _VENTRICLE_CORE * ventricles.max()], [25, 75])
     # Partial volume moves CSF toward WM, so the quartile that is farther from WM is purer
     csf = quartiles[np.abs(quartiles - wm).argmax()]
-    return ContrastRatios(float(np.cbrt(np.prod(ratios))), float(csf / wm))
+    return ContrastRatios(float(gm), float(csf / wm), float(lesion / wm))
 
 
 def check_contrast(ratios: ContrastRatios, contrast: str) -> None:
@@ -73,7 +95,10 @@ def check_contrast(ratios: ContrastRatios, contrast: str) -> None:
         return
     matches = [name for name in _RANGES if not _list_violations(ratios, name)]
     remedy = "it fits no supported contrast"
-    if matches:
+    is_ambiguous = _AMBIGUOUS_GM_RATIOS[0] < ratios.gm < _AMBIGUOUS_GM_RATIOS[1]
+    if matches and is_ambiguous and not ratios.has_bright_lesions:
+        remedy = "gray and white matter differ too little to tell its contrast; look at the image"
+    elif matches:
         remedy = (
             f"it looks like a {' or '.join(matches)}; if so, end its name with _{matches[0]}, or "
             f"give --contrast {matches[0]} to brainseg segment (in Python, contrast={matches[0]!r})"
@@ -83,11 +108,17 @@ def check_contrast(ratios: ContrastRatios, contrast: str) -> None:
 
 
 def _list_violations(ratios: ContrastRatios, contrast: str) -> list[str]:
+    bounds = dict(zip(("gray matter", "CSF"), _RANGES[contrast], strict=True))
+    values = {"gray matter": ratios.gm, "CSF": ratios.csf}
+    if ratios.has_bright_lesions and ratios.gm <= MAX_T1W_GM_RATIO:
+        del values["gray matter"]
+    if ratios.has_bright_lesions and contrast == "T1w":
+        name = "lesion-like tissue in both hemispheres"
+        values[name], bounds[name] = ratios.lesion, (0, _MIN_LESION_RATIO)
     return [
         f"{tissue} is {ratio:.2f} times as bright as white matter "
         + (f"(minimum {low})" if ratio < low else f"(limit {high})")
-        for tissue, ratio, (low, high) in zip(
-            ("gray matter", "CSF"), ratios, _RANGES[contrast], strict=True
-        )
+        for tissue, ratio in values.items()
+        for low, high in [bounds[tissue]]
         if not low <= ratio <= high
     ]

@@ -18,6 +18,8 @@ class Metadata(TypedDict, total=False):
     HeadRotation: list[list[float]]
     # mm, in the input's axis order
     VoxelSize: list[float]
+    # mm: the longest edge of the voxels from which the image may have been resampled
+    EffectiveVoxelSize: float
     # Mean displacement in mm, by BIDS suffix
     ContrastMovement: dict[str, float]
     SelectedBands: list[str]
@@ -45,6 +47,7 @@ METADATA_KEYS = {
     "region_fractions": "RegionShares",
     "structure_fractions": "StructureFractions",
     "sides_known": "SidesKnown",
+    "voxel_size": "VoxelSize",
     "zeroed_area_mm2": "ZeroedBrainArea",
 }
 _CUMULATIVE_KEYS = ("Notes", "Warnings")

@@ -24,6 +24,7 @@ OPTIONAL_VALUES = (
     "contrasts",
     "lesion",
     "prior",
+    "voxel_size",
     "zeroed_area_mm2",
     "best_regions",
     "region_fractions",

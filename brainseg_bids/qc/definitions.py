@@ -123,6 +123,9 @@ def format_title(name: str) -> str:
 
 def _define_region_volume(region: Region) -> QualityMetric:
     description = f"The volume of a finer class, which is part of {region.tissue.name}."
+    if region is Region.BRAINSTEM:
+        description = "The WM of the brainstem. brain_stem_ml includes its GM and CSF too."
+        return QualityMetric("Brainstem WM", description, "mL")
     return QualityMetric(format_title(region.label), description, "mL")
 
 

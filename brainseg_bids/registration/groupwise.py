@@ -12,7 +12,7 @@ from scipy import linalg, ndimage
 
 from brainseg_bids.image.grids import Grid
 from brainseg_bids.image.intensity import apply_cauchy_weights
-from brainseg_bids.registration.fields import compute_gradient
+from brainseg_bids.registration.fields import HESSIAN_ELEMENTS, compute_gradient
 from brainseg_bids.registration.sampling import interpolate_volume
 from brainseg_bids.registration.volumes import Volume
 
@@ -120,12 +120,11 @@ def register_group(
     """
     matrices = list(matrices)
     for spacing_mm in levels_mm:
-        grid = make_common_grid(masks, matrices, spacing_mm, _MARGIN_MM)
-        smoothed = [smooth_for_spacing(image, spacing_mm) for image in images]
-        pairs = zip(masks, matrices, strict=True)
-        weights = np.mean([transform_volume(mask, m, grid) for mask, m in pairs], axis=0)
+        grid, smoothed, weights = _prepare_level(images, masks, matrices, spacing_mm)
         for _ in range(_MAX_ITERATIONS):
-            steps = _compute_steps(smoothed, matrices, grid, weights, model)
+            steps = solve_affine_steps(
+                *_compare_with_mean(smoothed, matrices, grid, weights), model
+            )
             matrices = [
                 matrix @ grid.affine @ linalg.expm(step) @ np.linalg.inv(grid.affine)
                 for matrix, step in zip(matrices, steps, strict=True)
@@ -136,6 +135,48 @@ def register_group(
     return matrices
 
 
+def measure_distortion(
+    images: Sequence[Volume],
+    masks: Sequence[Volume],
+    matrices: Sequence[np.ndarray],
+    spacing_mm: float,
+) -> np.ndarray:
+    """Return how unevenly each image is scaled within the masks, relative to the mean image.
+
+    A quadratic displacement is fitted, whose volume ratio varies linearly. The result is that
+    ratio's gradient per mm, of shape (image, 3). The parameters are those of `register_group`.
+    """
+    grid, smoothed, weights = _prepare_level(images, masks, matrices, spacing_mm)
+    mean, region, residuals, weights = _compare_with_mean(smoothed, matrices, grid, weights)
+    points = np.array(np.nonzero(region)) - np.array(grid.shape)[:, None] / 2
+    terms = np.vstack(
+        [[points[i] * points[j] for i, j in HESSIAN_ELEMENTS], points, np.ones(len(weights))]
+    )
+    design = (compute_gradient(mean, 1)[:, None, region] * terms).reshape(3 * len(terms), -1)
+    # A difference in bias field would otherwise pass for displacement.
+    design = np.vstack([design, mean[region] * terms])
+    weighted = design * weights
+    coefficients = np.linalg.lstsq(weighted @ design.T, weighted @ residuals.T)[0]
+    slopes = np.zeros((3, len(images)))
+    for row, (i, j) in enumerate(HESSIAN_ELEMENTS):
+        slopes[j] += coefficients[i * len(terms) + row]
+        slopes[i] += coefficients[j * len(terms) + row]
+    return slopes.T / spacing_mm
+
+
+def _prepare_level(
+    images: Sequence[Volume],
+    masks: Sequence[Volume],
+    matrices: Sequence[np.ndarray],
+    spacing_mm: float,
+) -> tuple[Grid, list[Volume], np.ndarray]:
+    """Return a level's grid, the images smoothed for it, and the mean of the masks on it."""
+    grid = make_common_grid(masks, matrices, spacing_mm, _MARGIN_MM)
+    pairs = zip(masks, matrices, strict=True)
+    weights = np.mean([transform_volume(mask, m, grid) for mask, m in pairs], axis=0)
+    return grid, [smooth_for_spacing(image, spacing_mm) for image in images], weights
+
+
 def smooth_for_spacing(volume: Volume, spacing_mm: float) -> Volume:
     """Low-pass filter a volume so that it can be sampled every `spacing_mm` without aliasing."""
     voxels, grid = volume.downsample(spacing_mm / 2)
@@ -143,14 +184,10 @@ def smooth_for_spacing(volume: Volume, spacing_mm: float) -> Volume:
     return Volume(ndimage.gaussian_filter(voxels, sigma, output=np.float32, truncate=3), grid)
 
 
-def _compute_steps(
-    images: Sequence[Volume],
-    matrices: Sequence[np.ndarray],
-    grid: Grid,
-    weights: np.ndarray,
-    model: Model,
-) -> np.ndarray:
-    """Return each image's Gauss-Newton step, of shape (image, 4, 4), in voxels. They sum to 0."""
+def _compare_with_mean(
+    images: Sequence[Volume], matrices: Sequence[np.ndarray], grid: Grid, weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Return the mean image, a mask, and in it the (image, voxel) residuals and robust weights."""
     region = weights > 0
     resampled = np.stack(
         [transform_volume(image, m, grid) for image, m in zip(images, matrices, strict=True)]
@@ -158,14 +195,13 @@ def _compute_steps(
     # Differences across the edge of a field of view are not anatomy.
     region &= ndimage.minimum_filter(resampled.min(axis=0), 3) > 0
     if not region.any():
-        return np.zeros((len(images), 4, 4))
+        return weights, region, resampled[:, region], weights[region]
     resampled /= resampled[:, region].mean(axis=1)[:, None, None, None]
     mean = resampled.mean(axis=0)
     residuals = mean[region] - resampled[:, region]
     magnitudes = np.abs(residuals).max(axis=0)
     scale = _OUTLIER_SCALE * np.median(magnitudes) + 1e-6
-    robust_weights = apply_cauchy_weights(weights[region], magnitudes, scale)
-    return solve_affine_steps(mean, region, residuals, robust_weights, model)
+    return mean, region, residuals, apply_cauchy_weights(weights[region], magnitudes, scale)
 
 
 def solve_affine_steps(

@@ -21,13 +21,22 @@ def make_pose(seed):
 
 
 def make_visit(
-    seed, person=0, thinning_mm=0.0, ventricle_mm=8.0, scale=1.0, stripped=False, transform=None
+    seed,
+    person=0,
+    thinning_mm=0.0,
+    ventricle_mm=8.0,
+    scale=1.0,
+    stripped=False,
+    transform=None,
+    distortion=0.0,
 ):
     """Return a visit with true fractions. `seed` sets its pose, noise, bias and gain.
 
     `transform` is applied to the noiseless image, in which CSF, GM and WM are 0.3, 0.7 and 1.05.
+    `distortion` is the gradient of the volume ratio, per mm.
     """
     points = nb.affines.apply_affine(np.linalg.inv(make_pose(seed)), POINTS) / scale
+    points[..., 2] += distortion * points[..., 2] ** 2 / 2
     waves = np.random.default_rng(100 + person).normal(0, 0.3, (12, 4))
     folds = np.sin(points @ waves[:, :3].T + 20 * waves[:, 3]).sum(axis=-1)
     radius = np.linalg.norm(points * [1.1, 0.95, 1.05], axis=-1)

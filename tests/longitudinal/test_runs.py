@@ -32,6 +32,25 @@ def test_average_recovers_the_movement_and_lowers_the_noise():
     assert after < 0.7 * before
 
 
+def thicken_slices(image):
+    voxels = image.get_fdata().reshape(52, 52, 26, 2).mean(axis=3)
+    return nb.Nifti1Image(voxels, image.affine @ np.diag([1, 1, 2, 1]))
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (thicken_slices, "The voxel size of run-2"),
+        (lambda i: nb.Nifti1Image(thicken_slices(i).dataobj.repeat(2, 2), i.affine), "effective"),
+        (lambda i: nb.Nifti1Image(i.get_fdata() ** 0.6, i.affine), "tissue contrast of run-1"),
+    ],
+)
+def test_unlike_runs_are_refused(change, cause):
+    first, second = (make_visit(seed).maps["preproc"] for seed in (1, 2))
+    with pytest.raises(InputError, match=cause):
+        average_runs({"run-1": first, "run-2": change(second)})
+
+
 def test_run_of_another_person_is_refused():
     runs = {f"run-{person}": make_visit(person, person).maps["preproc"] for person in (0, 1)}
     with pytest.raises(InputError, match="another person"):

@@ -1,5 +1,8 @@
 """Longitudinal change, against analytic heads."""
 
+from dataclasses import replace
+
+import nibabel as nb
 import numpy as np
 import pytest
 from scipy import ndimage
@@ -8,7 +11,7 @@ from brainseg_bids.image.grids import Grid
 from brainseg_bids.longitudinal import measure_visits
 from brainseg_bids.registration.groupwise import transform_volume
 from brainseg_bids.registration.volumes import Volume
-from tests.longitudinal.heads import make_pose, make_visit
+from tests.longitudinal.heads import AFFINE, POINTS, make_pose, make_visit
 
 
 def compute_change(first, second, name="Brain"):
@@ -77,16 +80,77 @@ def test_aligned_images_match_in_intensity(visits, subject):
     assert not subject.warnings
 
 
-@pytest.mark.parametrize(("stripped", "reference"), [(False, "skull"), (True, "wm")])
-def test_scanner_scale_is_removed_and_reported(stripped, reference):
-    visits = {
-        "a": make_visit(1, stripped=stripped),
-        "b": make_visit(3, scale=1.01, stripped=stripped),
-    }
+@pytest.mark.parametrize("has_intracranial_volume", [True, False])
+def test_scanner_scale_is_removed_and_reported(has_intracranial_volume):
+    visits = {"a": make_visit(1), "b": make_visit(3, scale=1.01)}
+    if not has_intracranial_volume:
+        # As with a supplied mask
+        visits = {
+            n: replace(v, volumes=v.volumes | {"Intracranial": None}) for n, v in visits.items()
+        }
     subject = measure_visits(visits)
-    assert subject.scale_reference == reference
+    assert subject.scale_reference == "skull"
     assert compute_change(*subject.visits.values()) == pytest.approx(0, abs=0.3)
     assert "overall volume of b exceeds that of a" in subject.warnings[0]
+
+
+def test_no_scale_is_removed_without_a_skull():
+    subject = measure_visits(
+        {"a": make_visit(1, stripped=True), "b": make_visit(3, scale=0.995, stripped=True)}
+    )
+    assert (subject.scale_reference, subject.warnings) == ("none", [])
+    assert compute_change(*subject.visits.values()) == pytest.approx(-1.49, abs=0.3)
+
+
+@pytest.mark.parametrize("padding", [0, 16])
+@pytest.mark.parametrize("cut_names", ["b", "ab"])
+def test_the_part_that_all_visits_show_is_measured(cut_names, padding, visits):
+    def cut_visit(visit):
+        maps = {
+            name: nb.Nifti1Image(
+                np.pad(image.dataobj[..., :36], [(0, 0), (0, 0), (0, padding)]), AFFINE
+            )
+            for name, image in visit.maps.items()
+        }
+        return replace(visit, maps=maps)
+
+    pair = {
+        name: replace(
+            visit, structure_volumes={**visit.structure_volumes, "left_cerebral_cortex": 50}
+        )
+        for name, visit in visits.items()
+    }
+    subject = measure_visits(pair | {name: cut_visit(pair[name]) for name in cut_names})
+    first, second = subject.visits.values()
+    # The true change below the cut, in one pose
+    before, after = (
+        sum(visit.maps[name].dataobj[..., :35].sum() for name in ("gm", "wm"))
+        for visit in (visits["a"], make_visit(1, thinning_mm=0.15, ventricle_mm=8.3))
+    )
+    assert compute_change(first, second) == pytest.approx(100 * (after / before - 1), rel=0.2)
+    name = "left_lateral_ventricle"
+    expected = compute_change(*visits.values(), name)
+    assert compute_change(first, second, name) == pytest.approx(expected, rel=0.15)
+    assert first.volumes["Brain"] < 0.95 * visits["a"].volumes["Brain"]
+    assert first.volumes["CSF"] is first.structure_volumes["left_cerebral_cortex"] is None
+    assert ["cuts the brain" in warning for warning in subject.warnings] == [True]
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"distortion": 6e-4}, "gradient field"),
+        ({"transform": lambda image: image + 0.05 * np.sin(POINTS[..., 1] / 3)}, "ripple"),
+        (
+            {"transform": lambda image: ndimage.gaussian_filter(image, (0, 1.2, 0))},
+            "sharpness of a",
+        ),
+    ],
+    ids=["distortion", "motion", "blur"],
+)
+def test_an_artifact_of_one_visit_gives_a_warning(changes, cause, visits):
+    subject = measure_visits({"a": visits["a"], "b": make_visit(2, **changes)})
+    assert cause in " ".join(subject.warnings)
 
 
 def test_growth_is_kept_without_scale_correction(visits):

@@ -3,9 +3,11 @@
 import nibabel as nb
 import numpy as np
 import pytest
+from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from brainseg_bids import InputError, segment
+from brainseg_bids.pipeline.stages.align_contrasts import align_contrasts
 from tests.helpers import compute_agreement, load_voxels, make_like_image
 
 
@@ -48,6 +50,19 @@ def test_the_t1w_alone_decides_beyond_a_slab(phantom, t1w_result):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("defect", ["blur", "motion"])
+def test_a_blurred_contrast_passes_and_one_with_ghosts_does_not(defect, phantom):
+    t1w, voxels = phantom.scans["T1w"], load_voxels(phantom.scans["T2w"])
+    if defect == "blur":
+        changed = ndimage.gaussian_filter(voxels, (1.5, 1.5, 2.5))
+    else:
+        changed = (voxels + sum(np.roll(voxels, shift, 1) for shift in (-19, -9, 11, 23))) / 5
+    t2w = make_like_image(changed * (voxels > 0), t1w)
+    warnings = align_contrasts(t1w, phantom.mask, t2w=t2w).facts["Warnings"]
+    assert any("T2w: Motion" in warning for warning in warnings) == (defect == "motion")
+
+
+@pytest.mark.slow
 def test_an_unrelated_image_is_refused(phantom):
     t1w = phantom.scans["T1w"]
     noise = np.random.default_rng(0).rayleigh(size=t1w.shape)
@@ -58,5 +73,5 @@ def test_an_unrelated_image_is_refused(phantom):
 @pytest.mark.slow
 def test_a_different_brain_is_refused(phantom):
     t2w = phantom.scans["T2w"]
-    with pytest.raises(InputError, match="same head"):
+    with pytest.raises(InputError, match=r"same head.*--contrasts T1w"):
         segment(phantom.scans["T1w"], t2w=make_like_image(load_voxels(t2w)[::-1], t2w))

@@ -8,6 +8,7 @@ from scipy import ndimage
 from brainseg_bids import segment
 from brainseg_bids.bids.demo import DEMO_HEAD
 from brainseg_bids.labels import LESION, Region, Tissue
+from brainseg_bids.morphometry.cortex import measure_result_thickness
 from brainseg_bids.pipeline.stages.conform import conform
 from tests.helpers import compute_dice, load_voxels, make_like_image, save_image
 
@@ -164,6 +165,19 @@ def test_a_supplied_mask_is_kept_exactly_in_any_axis_order(head, result):
     actual = segment(head, mask=mask.as_reoriented([[2, -1], [0, 1], [1, -1]]))
     np.testing.assert_array_equal(load_voxels(actual.mask), load_voxels(mask))
     assert actual.volumes["Intracranial"] is None
+
+
+@pytest.mark.slow
+def test_resampled_thick_slices_get_a_warning_and_no_thickness(head, result):
+    thick = load_voxels(head).reshape(90, 108, 30, 3).mean(axis=3)
+    voxels = ndimage.zoom(thick, (1, 1, 3), order=1, grid_mode=True, mode="nearest")
+    actual = segment(nb.Nifti1Image(voxels, head.affine), "unet")
+    assert "resampled from thick slices" in " ".join(actual.warnings)
+    assert result.facts["EffectiveVoxelSize"] < 2.3
+    maps = {
+        name: nb.Nifti1Image(load_voxels(image), np.eye(4)) for name, image in actual.maps.items()
+    }
+    assert "needs a sharp image" in measure_result_thickness(maps, actual.facts, 1)[1]
 
 
 def test_contrast_enhancement_is_flagged(head, tmp_path):

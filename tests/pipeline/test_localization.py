@@ -8,6 +8,7 @@ from scipy.spatial.transform import Rotation
 
 from brainseg_bids import InputError, segment
 from brainseg_bids.image.grids import Grid, get_data, resample_oblique
+from brainseg_bids.labels import Region
 from brainseg_bids.pipeline.contrast_check import ContrastRatios, check_contrast
 from brainseg_bids.pipeline.head_pose import check_rotation
 from brainseg_bids.pipeline.stages.conform import conform
@@ -126,6 +127,41 @@ def test_contrast_must_match_its_name(contrast, anatomy):
     assert not run_localization(image, contrast).facts["Warnings"]
     with pytest.raises(InputError, match=f"not .* times as bright .*--contrast {contrast}"):
         run_localization(image, "T1w" if contrast == "FLAIR" else "FLAIR")
+
+
+def test_bright_lesions_show_a_flair_whose_gm_ratio_is_low():
+    ratios = ContrastRatios(gm=0.93, csf=0.1, lesion=1.45)
+    check_contrast(ratios, "FLAIR")
+    with pytest.raises(InputError, match=r"lesion-like .* 1.45 .*--contrast FLAIR"):
+        check_contrast(ratios, "T1w")
+
+
+@pytest.mark.parametrize(("gm", "contrast"), [(0.97, "T1w"), (0.94, "FLAIR")])
+def test_weak_evidence_gives_no_advice_to_rename(gm, contrast):
+    with pytest.raises(InputError, match="differ too little") as raised:
+        check_contrast(ContrastRatios(gm, csf=0.3), contrast)
+    assert "--contrast" not in str(raised.value)
+
+
+@pytest.mark.slow
+def test_a_missing_cerebellum_is_named(head, result):
+    regions = [Region.CEREBRAL_CORTEX, Region.DEEP_GREY, Region.CEREBRAL_WM, Region.VENTRICLES]
+    cerebrum = load_voxels(head) * np.isin(load_voxels(result.regions), regions)
+    # The confidence in such a brain is near the minimum, so it may be refused or segmented
+    try:
+        message = " ".join(segment(nb.Nifti1Image(cerebrum, head.affine)).warnings)
+    except InputError as error:
+        message = str(error)
+    assert "no cerebellum" in message or "the cerebellum holds" in message
+
+
+@pytest.mark.slow
+def test_a_contrast_agent_is_seen_in_the_image(head, result):
+    voxels, regions = load_voxels(head).astype(np.float32), load_voxels(result.regions)
+    plexus = (regions == Region.VENTRICLES) & (np.indices(regions.shape)[1] % 8 < 2)
+    voxels[plexus] = 1.6 * np.median(voxels[regions == Region.CEREBRAL_WM])
+    assert run_localization(nb.Nifti1Image(voxels, head.affine)).facts["ContrastEnhanced"]
+    assert not result.facts["ContrastEnhanced"]
 
 
 def test_contrast_without_a_match_is_refused():

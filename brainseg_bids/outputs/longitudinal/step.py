@@ -1,7 +1,7 @@
 """The joint analysis of a participant's stored results."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,6 +18,7 @@ from brainseg_bids.derivatives.sources import list_raw_sources
 from brainseg_bids.entities import parse_entities
 from brainseg_bids.files import format_json
 from brainseg_bids.group.ratings import Ratings
+from brainseg_bids.image.grids import Image
 from brainseg_bids.limits import format_verdict, get_verdict
 from brainseg_bids.outputs.longitudinal import visits
 from brainseg_bids.outputs.longitudinal.files import (
@@ -35,12 +36,33 @@ if TYPE_CHECKING:
 
 # Stored results of another version are computed again
 LONGITUDINAL_VERSION = 2
-_INPUT_MAPS = ("preproc", "gm", "wm", "csf", "dseg", "structures", "wmh")
-# For each visit: its arrays on the common grid, and its own maps
-_VISIT_MEMORY_MB = 300
-_BYTES_PER_VOXEL = 24
+# The arrays on the common grid: those of the joint fit, and each visit's
+_SHARED_MEMORY_MB = 900
+_VISIT_MEMORY_MB = 120
+# Of each visit's image, which is cropped to the head, and of the one visit that is being read
+_BYTES_PER_VOXEL, _READING_BYTES_PER_VOXEL = 4, 16
 _TO_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
 _SINGLE_VISIT_REASON = "No other usable scan of its contrast is left to compare it with."
+
+
+@dataclass(frozen=True)
+class _StoredMaps(Mapping[str, Image]):
+    """A result's maps, each read on access so that no visit's stay in memory."""
+
+    files: ScanFiles
+    names: Collection[str]
+
+    def __getitem__(self, name: str) -> Image:
+        return self.files.read_result([name])[0][name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.names)
+
+    def __len__(self) -> int:
+        return len(self.names)
 
 
 @dataclass(frozen=True)
@@ -82,12 +104,13 @@ class Series:
         from brainseg_bids.longitudinal import SubjectResult, Visit
 
         sidecars = {name: files.read_result(())[1] for name, files in self.sources.items()}
-        excluded = visits.find_unusable_visits(sidecars) | dict(self.excluded)
+        excluded = dict(self.excluded)
         names = [name for name in self.sources if name not in excluded]
         inputs = {}
         if len(names) > 1:
             for name in names:
-                maps, sidecar = self.sources[name].read_result(_INPUT_MAPS, thread_count)
+                sidecar = sidecars[name]
+                maps = _StoredMaps(self.sources[name], sidecar["Maps"])
                 inputs[name] = Visit(maps, sidecar["Volumes"], sidecar["StructureVolumes"])
             result = self._measure_visits(inputs)
         else:
@@ -170,7 +193,9 @@ class LongitudinalStep(Step[Sequence[ScanFiles]]):
     description = "compare the visits"
 
     def estimate_memory_mb(self, voxel_counts: Sequence[int]) -> int:
-        return sum(_VISIT_MEMORY_MB + (count * _BYTES_PER_VOXEL >> 20) for count in voxel_counts)
+        byte_count = _BYTES_PER_VOXEL * sum(voxel_counts)
+        byte_count += _READING_BYTES_PER_VOXEL * max(voxel_counts, default=0)
+        return _SHARED_MEMORY_MB + _VISIT_MEMORY_MB * len(voxel_counts) + (byte_count >> 20)
 
     def format_summary(self, sources: Sequence[ScanFiles]) -> list[str]:
         subject, lines = parse_entities(sources[0].stem)["sub"], []

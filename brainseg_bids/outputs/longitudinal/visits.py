@@ -16,15 +16,6 @@ _CONSEQUENCE = "A change of scanner, protocol or processing can look like a chan
 type Variant = tuple[tuple[str, str], ...]
 
 
-def find_unusable_visits(sidecars: Mapping[str, Mapping[str, Any]]) -> dict[str, str]:
-    """Return the reason to leave out each result of ``sidecars`` that has one, by name."""
-    return {
-        name: "Part of its brain lies outside the image."
-        for name, sidecar in sidecars.items()
-        if sidecar["Incomplete"]
-    }
-
-
 def find_other_acquisitions(stems: list[str]) -> dict[str, str]:
     """Keep one acquisition of each session, with all its runs. Return the reason for the others.
 

@@ -10,12 +10,19 @@ from brainseg_bids.image.intensity_checks import check_intensities
 from brainseg_bids.image.reading import Source, get_filename, read_volume
 from brainseg_bids.image.repair import repair_intensities
 from brainseg_bids.image.slice_checks import check_slices
+from brainseg_bids.limits import check_limits
 from brainseg_bids.pipeline import Metadata
-from brainseg_bids.registration.rigid import register_rigid
+from brainseg_bids.registration.rigid import Alignment, register_rigid
+from brainseg_bids.registration.similarity import correlate_detail
 
 _MIN_COVERAGE = 0.5
-# Between two subjects, mutual information has no sharp peak at the optimum
+# An image shows the same head if it reaches either of these. Blur lowers the first, and motion the
+# second. Pairs of different people gave at most 1.7 and 0.4
 _MIN_INFORMATION_RATIO = 2.0
+_MIN_DETAIL_CORRELATION = 0.47
+# A nearly symmetric brain gave 0.64 with its own mirror image
+_MAX_MIRROR_CORRELATION = 0.75
+_REMEDY = "for the T1w's result alone, leave this contrast out (in the BIDS-App, --contrasts T1w)"
 
 
 class AlignContrastsOutputs(NamedTuple):
@@ -54,20 +61,19 @@ def align_contrasts(
         image, header_report = read_volume(source)
         try:
             image, repair_notes = repair_intensities(image)
-            aligned = register_rigid(
-                get_data(image).clip(0), Grid.from_image(image), primary, box, inside
-            )
-            coverage = float(np.isfinite(aligned.voxels[inside]).mean())
-            _check_alignment(coverage, aligned.mutual_information_ratio)
+            voxels, grid = get_data(image), Grid.from_image(image)
+            aligned, correlation = _align_image(voxels.clip(0), grid, primary, box, inside)
         except InputError as error:
-            raise error.with_path(get_filename(source)) from error
+            raise InputError(f"{error.cause}; {_REMEDY}", get_filename(source)) from error
         channels[suffix] = aligned.voxels
         movement[suffix] = round(aligned.mean_displacement_mm, 2)
         notes += [f"{suffix}: {note}" for note in header_report.notes + repair_notes]
-        voxels, spacing = get_data(image), Grid.from_image(image).spacing
-        defects = check_slices(voxels, spacing) + check_intensities(voxels, spacing, suffix)
+        defects = check_slices(voxels, grid.spacing) + check_intensities(
+            voxels, grid.spacing, suffix
+        )
+        defects += check_limits({"detail_correlation": correlation})
         warnings += [f"{suffix}: {warning}" for warning in header_report.warnings + defects]
-        if coverage < 0.99:
+        if (coverage := np.isfinite(aligned.voxels[inside]).mean()) < 0.99:
             notes.append(f"The {suffix} covers {coverage:.0%} of the mask; the rest is T1w alone.")
     return AlignContrastsOutputs(
         box.make_image(np.stack(list(channels.values()))),
@@ -76,15 +82,29 @@ def align_contrasts(
     )
 
 
-def _check_alignment(coverage: float, information_ratio: float) -> None:
-    if coverage < _MIN_COVERAGE:
+def _align_image(
+    voxels: np.ndarray, grid: Grid, primary: np.ndarray, box: Grid, mask: np.ndarray
+) -> tuple[Alignment, float]:
+    """Return the alignment and its detail correlation, or raise InputError if it is implausible."""
+    aligned = register_rigid(voxels, grid, primary, box, mask)
+    if (coverage := np.isfinite(aligned.voxels[mask]).mean()) < _MIN_COVERAGE:
         raise InputError(
-            f"it covers only {coverage:.0%} of the brain (minimum {_MIN_COVERAGE:.0%}); "
-            "leave this contrast out"
+            f"it covers only {coverage:.0%} of the brain (minimum {_MIN_COVERAGE:.0%})"
         )
-    if information_ratio < _MIN_INFORMATION_RATIO:
+    correlation = correlate_detail(primary, aligned.voxels, mask, box)
+    if aligned.mutual_information_ratio >= _MIN_INFORMATION_RATIO:
+        return aligned, correlation
+    if correlation < _MIN_DETAIL_CORRELATION:
         raise InputError(
-            "it cannot be aligned with the T1w: the mutual information ratio is "
-            f"{information_ratio:.2f} (minimum {_MIN_INFORMATION_RATIO}); check that both images "
-            "are of the same head"
+            f"it cannot be aligned with the T1w: their gyri correlate at {correlation:.2f} "
+            f"(minimum {_MIN_DETAIL_CORRELATION}); check that both images are of the same head"
         )
+    if correlation < _MAX_MIRROR_CORRELATION:
+        mirrored_grid = Grid(grid.shape, np.diag([-1, 1, 1, 1]) @ grid.affine)
+        mirrored = register_rigid(voxels, mirrored_grid, primary, box, mask)
+        if correlate_detail(primary, mirrored.voxels, mask, box) > correlation:
+            raise InputError(
+                "it cannot be aligned with the T1w, but its mirror image can: they show the same "
+                "head, and one header exchanges left and right"
+            )
+    return aligned, correlation

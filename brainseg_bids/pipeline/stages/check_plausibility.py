@@ -1,5 +1,6 @@
 """The ``check_plausibility`` stage."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -7,7 +8,8 @@ import numpy as np
 from brainseg_bids.algorithms.flat_surface import measure_flat_area
 from brainseg_bids.image.grids import Grid, Image, get_data, resample_volume
 from brainseg_bids.image.morphology import dilate_mask
-from brainseg_bids.limits import check_limits
+from brainseg_bids.image.resolution import estimate_voxel_size
+from brainseg_bids.limits import LIMITS, check_limits
 from brainseg_bids.pipeline import Metadata, plausibility
 from brainseg_bids.settings import Settings
 
@@ -32,6 +34,7 @@ def check_plausibility(
     prior: Image | None = None,
     lesion: Image | None = None,
     structure_fractions: dict[str, list[float]] | None = None,
+    voxel_size: Sequence[float] = (1, 1, 1),
 ) -> CheckPlausibilityOutputs:
     """Warn unless the result is a whole, normally formed brain that explains the image.
 
@@ -53,16 +56,25 @@ def check_plausibility(
         Voxels to exclude, on the grid of ``fractions``.
     structure_fractions
         Each structure's fraction of each tissue, by ``Structure.key``.
+    voxel_size
+        Of the input, in mm.
     """
     flat_area = measure_cut_area(conformed, fractions)
     is_cut = flat_area > MAX_FLAT_AREA_MM2
     statistics = measure_statistics(
         conformed, fractions, field, settings.contrast, prior, lesion, structure_fractions, is_cut
     )
-    warnings = check_limits(statistics)
+    brain = get_data(fractions)[:, ::_STRIDE, ::_STRIDE, ::_STRIDE].any(axis=0)
+    sparse_grid = Grid(brain.shape, fractions.affine @ np.diag([_STRIDE] * 3 + [1]))
+    size_mm = estimate_voxel_size(
+        get_data(conformed), Grid.from_image(conformed), brain, sparse_grid
+    )
+    # Large voxels in the header have their own warning
+    if not LIMITS["spacing_x"].is_exceeded(max(voxel_size)):
+        statistics["effective_voxel_size"] = size_mm
     return CheckPlausibilityOutputs(
         max(zeroed_area_mm2, flat_area) if is_cut else zeroed_area_mm2,
-        {"Warnings": warnings},
+        {"Warnings": check_limits(statistics), "EffectiveVoxelSize": round(size_mm, 2)},
     )
 
 

@@ -28,6 +28,7 @@ class ConformOutputs(NamedTuple):
     native: Image
     conformed: Image
     sides_known: bool
+    voxel_size: list[float]
     facts: Metadata
 
 
@@ -78,11 +79,14 @@ def conform(
         "Notes": notes + repair_notes,
         "Warnings": header_report.warnings + slice_warnings + intensity_warnings,
         "Contrast": settings.contrast,
-        "VoxelSize": grid.spacing.round(4).tolist(),
         "ContrastEnhanced": is_enhanced,
     }
     return ConformOutputs(
-        native, working_grid.make_image(voxels), header_report.sides_known, metadata
+        native,
+        working_grid.make_image(voxels),
+        header_report.sides_known,
+        grid.spacing.round(4).tolist(),
+        metadata,
     )
 
 

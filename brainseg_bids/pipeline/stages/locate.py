@@ -15,6 +15,7 @@ from brainseg_bids.networks.inference import Network
 from brainseg_bids.pipeline import Metadata
 from brainseg_bids.pipeline.coarse_segmentation import CoarseSegmentation, find_brain
 from brainseg_bids.pipeline.contrast_check import check_contrast, measure_contrast
+from brainseg_bids.pipeline.enhancement import is_contrast_enhanced
 from brainseg_bids.pipeline.head_pose import check_rotation, get_directions
 from brainseg_bids.settings import Settings
 
@@ -65,13 +66,17 @@ def locate(conformed: Image, settings: Settings, threads: int) -> LocateOutputs:
     )
     normalized = resample_volume(get_data(conformed), grid, box) / wm_intensity
     check_contrast(measure_contrast(normalized, box, segmentation, threads), settings.contrast)
+    metadata = _describe_rotation(get_directions(coarse) @ segmentation.rotation)
+    if settings.contrast == "T1w" and is_contrast_enhanced(normalized, box, segmentation):
+        metadata["ContrastEnhanced"] = True
+        metadata["Notes"] = ["The deep veins or choroid plexus are bright, as after gadolinium."]
     return LocateOutputs(
         conformed,
         coarse.make_image(brain),
         box.make_image(normalized),
         coarse.make_image(bias_field),
         is_skull_stripped(coarse_image / bias_field, coarse.spacing, brain),
-        _describe_rotation(get_directions(coarse) @ segmentation.rotation),
+        metadata,
     )
 
 
