@@ -12,6 +12,7 @@ from brainseg_bids.cli import app, tools
 from brainseg_bids.derivatives.dataset import OutputDataset
 from brainseg_bids.derivatives.provenance import SIGNATURE
 from brainseg_bids.files import write_json
+from brainseg_bids.networks.calibration import calibrate_structures
 from brainseg_bids.networks.contract import ModelSpec
 from brainseg_bids.networks.inference import Network
 from brainseg_bids.outputs.spaces.files import SPACE_MAPS, SpaceFiles
@@ -172,6 +173,16 @@ def test_stored_model_gives_released_output(monkeypatch):
         actual, _ = network.predict_probabilities(stored["image"][0], np.zeros(3))
         # Probabilities are rounded to 1/255, and the rounding may differ between processors
         np.testing.assert_allclose(actual.astype(int), stored["probabilities"], atol=1)
+
+
+def test_stored_format_2_model_gives_released_output_with_its_own_odds():
+    network = Network(DATA_DIRECTORY / "tissue_format2.onnx", "tissue", 1)
+    assert network.spec.structure_odds["hippocampus"] == 0.2
+    with np.load(DATA_DIRECTORY / "tissue_format2_output.npz") as stored:
+        actual = network.predict_probabilities(stored["image"], np.zeros(3))
+        calibrate_structures(actual, network.spec)
+        for name, values in actual._asdict().items():
+            np.testing.assert_allclose(values.astype(int), stored[name], atol=2)
 
 
 @pytest.mark.slow

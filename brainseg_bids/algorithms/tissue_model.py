@@ -23,8 +23,6 @@ _EMBEDDED_REGIONS = (
     (Region.CEREBELLAR_GM, Region.CEREBELLAR_WM, 0.1),
     (Region.CEREBRAL_CORTEX, Region.CEREBRAL_WM, 0.003),
 )
-# The network learned from harder images than most scans, and so is underconfident
-_PRIOR_EXPONENT = 1.35
 # At this contrast-to-noise ratio of GM and WM, `fit_weight` and `doubt` have their full effect
 _REFERENCE_CNR = 8.5
 _CNR_EXPONENT = 2.5
@@ -130,15 +128,18 @@ class TissueModel:
             prior = _make_flat_prior(prior.shape[1]).astype(x.dtype)
         return kl_fcm.compute_memberships(x, field, prior, self.fit.classes, self.settings)[0]
 
-    def compute_fractions(self, x: np.ndarray, field: np.ndarray, prior: np.ndarray) -> np.ndarray:
+    def compute_fractions(
+        self, x: np.ndarray, field: np.ndarray, prior: np.ndarray, prior_exponent: float = 1
+    ) -> np.ndarray:
         """Return volume fractions (tissue, voxel).
 
-        ``field`` has the shape of ``x``. ``prior`` is uint8, in 255ths.
+        ``field`` has the shape of ``x``. ``prior`` is uint8, in 255ths, and is raised to
+        ``prior_exponent`` before unmixing.
         """
         settings = self.settings
         if not self.is_unmixed:
             return REGIONS_TO_TISSUES @ self.compute_memberships(x, field, normalize_prior(prior))
-        prior = (np.linspace(0, 1, 256, dtype=np.float32) ** _PRIOR_EXPONENT).take(
+        prior = (np.linspace(0, 1, 256, dtype=np.float32) ** prior_exponent).take(
             prior, mode="clip"
         )
         prior /= prior.sum(axis=0)

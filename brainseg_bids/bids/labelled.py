@@ -1,10 +1,12 @@
 """Discovery of label images in a directory, and of the scans that they belong to."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
 from brainseg_bids.bids.names import get_source_stem
 from brainseg_bids.entities import parse_entities
 from brainseg_bids.errors import InputError, MissingInputError
+from brainseg_bids.settings import PRIMARY_CONTRASTS
 
 
 def find_labels(directory: Path, label_scheme: str = "bids") -> dict[str, Path]:
@@ -17,22 +19,59 @@ def find_labels(directory: Path, label_scheme: str = "bids") -> dict[str, Path]:
         for desc in (label_scheme, None):
             paths = [p for p in paths if parse_entities(p.name).get("desc") == desc] or paths
         label_paths[stem] = _get_single_path(stem, paths)
+    if not label_paths:
+        raise MissingInputError("holds no image named <scan>_dseg.nii or .nii.gz", directory)
     return label_paths
 
 
-def find_labelled_scans(
-    scan_directory: Path, label_directory: Path, label_scheme: str = "bids"
-) -> dict[str, tuple[Path, Path]]:
-    """Return the paths of the T1w and of the label image of every ``<src>`` that has labels."""
-    t1w_paths, pairs = _find_images(scan_directory, "T1w"), {}
-    for stem, label_path in find_labels(label_directory, label_scheme).items():
-        if stem not in t1w_paths:
+@dataclass(frozen=True)
+class LabeledFiles:
+    """The files that share one ``<src>``: ``images`` by contrast, and any label images."""
+
+    stem: str
+    images: dict[str, Path]
+    tissues: Path | None
+    structures: Path | None
+    lesions: Path | None
+
+    @property
+    def label_paths(self) -> list[Path]:
+        return [path for path in (self.tissues, self.structures, self.lesions) if path]
+
+
+def find_training_files(
+    scan_directory: Path, label_directory: Path, label_scheme: str, contrasts: tuple[str, ...]
+) -> list[LabeledFiles]:
+    """Return the scans of ``contrasts`` that have labels, or a T1w to learn from."""
+    scans = {contrast: _find_scans(scan_directory, contrast) for contrast in PRIMARY_CONTRASTS}
+    has_tissues = bool(_find_images(label_directory, "dseg"))
+    tissues = find_labels(label_directory, label_scheme) if has_tissues else {}
+    structures, lesions = (_find_images(label_directory, s) for s in ("structures", "lesions"))
+    results = []
+    for stem in sorted({*tissues, *structures, *lesions, *scans["T1w"]}):
+        labels = [
+            _get_single_path(stem, p[stem]) if stem in p else None for p in (structures, lesions)
+        ]
+        paths = {contrast: paths[stem] for contrast, paths in scans.items() if stem in paths}
+        is_labeled = stem in tissues or any(labels)
+        usable = set(contrasts) if is_labeled else set(contrasts) - {"T1w"}
+        if usable & set(paths):
+            images = {contrast: _get_single_path(stem, paths[contrast]) for contrast in paths}
+            results.append(LabeledFiles(stem, images, tissues.get(stem), *labels))
+        elif not paths:
             raise MissingInputError(
-                f"{scan_directory} holds no {stem}_T1w image for these labels", label_path
+                f"{scan_directory} holds no {stem}_{contrasts[0]} image for these labels",
+                tissues.get(stem) or next(filter(None, labels)),
             )
-        raw_paths = [path for path in t1w_paths[stem] if "desc" not in parse_entities(path.name)]
-        pairs[stem] = _get_single_path(stem, raw_paths or t1w_paths[stem]), label_path
-    return pairs
+    return results
+
+
+def _find_scans(directory: Path, contrast: str) -> dict[str, list[Path]]:
+    """Return the images of ``contrast`` by ``<src>``, without processed copies of a raw one."""
+    return {
+        stem: [path for path in paths if "desc" not in parse_entities(path.name)] or paths
+        for stem, paths in _find_images(directory, contrast).items()
+    }
 
 
 def _find_images(directory: Path, suffix: str) -> dict[str, list[Path]]:
@@ -46,8 +85,6 @@ def _find_images(directory: Path, suffix: str) -> dict[str, list[Path]]:
         if not is_hidden and "space" not in entities and not is_atlas_output:
             stem = get_source_stem(path.name).removesuffix(f"_{suffix}")
             paths_by_stem.setdefault(stem, []).append(path)
-    if not paths_by_stem:
-        raise MissingInputError(f"holds no image named <scan>_{suffix}.nii or .nii.gz", directory)
     return paths_by_stem
 
 

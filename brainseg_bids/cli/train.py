@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+from dataclasses import asdict
 from importlib.util import find_spec
 
 from brainseg_bids.cli.common import (
@@ -11,15 +12,18 @@ from brainseg_bids.cli.common import (
     parse_positive_integer,
 )
 from brainseg_bids.errors import UsageError
+from brainseg_bids.networks.contract import ModelConstants
 from brainseg_bids.settings import PRIMARY_CONTRASTS, Settings
 
-SUMMARY = "Train a network on your labeled scans, or on images synthesized from label maps."
+SUMMARY = "Train a network on real scans, on images synthesized from label maps, or on both."
 _STEP_COUNT, _TUNING_STEP_COUNT = 16000, 1000
 # The field of TrainingConfig that each option sets
 _CONFIG_FIELDS = {
     "patch": "patch_size",
     "batch": "batch_size",
+    "scan_batch": "scan_batch_size",
     "repeats": "repeat_count",
+    "pair_percent": "pair_percent",
     "learning_rate": "max_learning_rate",
 }
 
@@ -30,22 +34,38 @@ def _parse_learning_rate(text: str) -> float:
     return float(text)
 
 
+def _parse_constant(text: str) -> tuple[str, float]:
+    name, _, value = text.partition("=")
+    if name not in (names := asdict(ModelConstants())):
+        raise argparse.ArgumentTypeError(f"{name!r} is not one of {', '.join(names)}")
+    if not 0 < float(value) <= (limit := 10 if name == "prior_exponent" else 1):
+        raise argparse.ArgumentTypeError(f"{name} is {value}; expected above 0, up to {limit}")
+    return name, float(value)
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("directory", type=parse_absolute_path,
-        help="label maps at 1 mm or, with --scans, <scan>_dseg images; "
-             "every tenth is held out for validation")  # fmt: skip
+        help="label maps at 1 mm or, with --scans, the images <scan>_dseg, <scan>_structures "
+             "and <scan>_lesions")  # fmt: skip
     add("-o", "--output-dir", type=parse_absolute_path, required=True, metavar="DIR",
         help="gets NETWORK.onnx, and NETWORK.pt, from which the same command resumes")  # fmt: skip
     add("--scans", type=parse_absolute_path, metavar="DIR",
-        help="the <scan>_T1w images that the labels belong to, such as a BIDS dataset")  # fmt: skip
+        help="the images <scan>_T1w, _FLAIR, _T2w and _PDw, such as a BIDS dataset")  # fmt: skip
+    add("--maps", type=parse_absolute_path, metavar="DIR",
+        help="with --scans, label maps whose synthetic images join every step")  # fmt: skip
+    add("--teachers", nargs="+", type=parse_absolute_path, default=[], metavar="MODEL",
+        help="with --scans, the models that supply what the labels omit "
+             "(default: the shipped ones)")  # fmt: skip
+    add("--hold-back", nargs="+", default=[], metavar="PREFIX",
+        help="validate on the inputs whose names start so (default: every tenth)")  # fmt: skip
     add_label_scheme_option(parser, "--labels", "with --scans, the")
     add("--start", default="scratch", metavar="FROM",
         help="scratch, shipped, or a model file (default: %(default)s)")  # fmt: skip
     add("--network", choices=("tissue", "mask", "parcels"), default="tissue",
         help="(default: %(default)s)")  # fmt: skip
     add("--contrasts", nargs="+", choices=PRIMARY_CONTRASTS, default=[],
-        help="those to synthesize (default: the starting model's; from scratch, T1w for the "
+        help="those to learn (default: the starting model's; from scratch, T1w for the "
              "tissue network and all for the mask network)")  # fmt: skip
     add("--learning-rate", type=_parse_learning_rate, metavar="RATE",
         help="the peak (default: 0.003, or 0.0003 with --scans and --start)")  # fmt: skip
@@ -55,8 +75,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a patch's side, in voxels (default: 40; for the other networks, 48)")  # fmt: skip
     add("--batch", type=parse_positive_integer,
         help="new patches in a step (default: 3; for the other networks, 2)")  # fmt: skip
+    add("--scan-batch", type=parse_positive_integer, metavar="N",
+        help="patches of real scans in a step (default: --batch)")  # fmt: skip
+    add("--pair-percent", type=int, choices=range(101), metavar="0..100",
+        help="steps on shifted pairs of images (default: 40; for the mask network, 0)")  # fmt: skip
     add("--repeats", type=parse_positive_integer,
         help="steps that each patch is part of; more keep a GPU busy (default: 1)")  # fmt: skip
+    add("--constants", nargs="+", type=_parse_constant, default=[], metavar="NAME=VALUE",
+        help="stored in a tissue model (default: the starting model's)")  # fmt: skip
     add("--seed", type=make_integer_parser(0), default=0, help="(default: %(default)s)")
     add("--device", default="auto", help="cpu, cuda or cuda:N (default: CUDA if there is any)")
     add("--workers", type=make_integer_parser(0), default=0,
@@ -75,17 +101,29 @@ def run(arguments: argparse.Namespace) -> None:
     settings = Settings(contrast=(contrasts or PRIMARY_CONTRASTS)[0])
     model_paths = {"scratch": None, "shipped": settings.get_network_path(arguments.network)}
     initial_model = model_paths.get(arguments.start, parse_absolute_path(arguments.start))
+    if not arguments.scans and (arguments.maps or arguments.teachers):
+        raise UsageError("--maps and --teachers need --scans")
+    arguments.scan_batch = arguments.scan_batch or arguments.batch
+    data = TrainingData(
+        map_directory=arguments.maps if arguments.scans else arguments.directory,
+        scan_directory=arguments.scans,
+        label_directory=arguments.directory,
+        label_scheme=arguments.labels,
+        teachers=tuple(arguments.teachers),
+        held_back=tuple(arguments.hold_back),
+    )
     model = train_model(
-        TrainingData(arguments.directory, arguments.scans, arguments.labels),
+        data,
         arguments.output_dir,
         name=arguments.network,
         step_count=arguments.steps or (_TUNING_STEP_COUNT if initial_model else _STEP_COUNT),
         overrides={
             field: value
             for option, field in _CONFIG_FIELDS.items()
-            if (value := getattr(arguments, option))
+            if (value := getattr(arguments, option)) is not None
         },
         contrasts=contrasts,
+        constants=dict(arguments.constants),
         seed=arguments.seed,
         initial_model=initial_model,
         device=arguments.device,

@@ -1,8 +1,4 @@
-"""Correct the sizes of the structures whose borders the synthesis draws too visibly.
-
-A synthetic image has its edge at the label's border. In a real scan, the label of the striatum or
-the amygdala ends inside the visible gray matter, so the network makes these structures too large.
-"""
+"""Apply the structure odds of a model that has learned from synthetic images alone."""
 
 import numpy as np
 
@@ -22,7 +18,7 @@ def calibrate_structures(prediction: Prediction, spec: ModelSpec) -> None:
         odds = np.array([spec.structure_odds.get(member, 1) for member in members], np.float32)
         if name == Region.CEREBRAL_CORTEX.label:
             is_mixed = group[0] < 255
-            group[:, is_mixed] = normalize_probabilities(odds[:, None] * group[:, is_mixed])
+            group[:, is_mixed] = _normalize_probabilities(odds[:, None] * group[:, is_mixed])
         elif name == Region.DEEP_GREY.label:
             _scale_nuclei(prediction.classes, np.tensordot(odds / 255, group, 1))
 
@@ -38,9 +34,9 @@ def _scale_nuclei(classes: np.ndarray, odds: np.ndarray) -> None:
     odds = resample_volume(odds, grid.rescale(2), grid.crop(*ends), extend=True)
     probabilities = region[:, is_deep].astype(np.float32)
     probabilities[Region.DEEP_GREY] *= odds[is_deep]
-    region[:, is_deep] = normalize_probabilities(probabilities)
+    region[:, is_deep] = _normalize_probabilities(probabilities)
 
 
-def normalize_probabilities(weights: np.ndarray) -> np.ndarray:
+def _normalize_probabilities(weights: np.ndarray) -> np.ndarray:
     """Scale each column of (class, voxel) to a sum of 255, and round."""
     return np.rint(weights * (255 / weights.sum(axis=0)))

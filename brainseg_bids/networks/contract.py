@@ -18,7 +18,7 @@ COARSE_MM = 4.0
 # The networks halve the grid three times
 SIZE_MULTIPLE = 8
 POSITION_STRIDE = 4
-MODEL_FORMAT = 2
+MODEL_FORMAT = 3
 # In 255ths. A class gets up to this probability far from where it lies
 NOISE_FLOOR = 3
 # The ONNX input "part" is an index into this tuple
@@ -39,20 +39,34 @@ STRUCTURE_GROUPS = {
     "hemisphere": ("left", "right"),
 }
 
-# With these, a network that learned from label maps gives about FreeSurfer's volumes in real scans
-_STRUCTURE_ODDS = {
-    "hippocampus": 0.2,
-    "amygdala": 0.2,
-    "caudate": 0.35,
-    "putamen": 0.35,
-    "thalamus": 1.5,
-}
 POSITION_SCALE_MM = 50
 # In units of white matter's intensity
 _MAX_CLIPPED_INTENSITY = 2.5
 _MAX_LINEAR_INTENSITY = 1.25
 # The parcel network reads white matter as 1 and gray matter as this value
 PARCEL_GM_INTENSITY = 0.6
+
+
+@dataclass(frozen=True)
+class ModelConstants:
+    """What is fitted to one tissue network after its training. The defaults are neutral.
+
+    Attributes
+    ----------
+    prior_exponent
+        Sharpens the probabilities of an underconfident network before the fit.
+    intracranial_threshold
+        The mask keeps a voxel with a higher probability of lying inside the dura, if not bone.
+    smoothed_threshold
+        The same for that probability after smoothing.
+    tissue_threshold
+        The mask keeps every voxel with a higher probability of GM or WM.
+    """
+
+    prior_exponent: float = 1.0
+    intracranial_threshold: float = 0.5
+    smoothed_threshold: float = 1.0
+    tissue_threshold: float = 0.5
 
 
 @dataclass(frozen=True)
@@ -79,7 +93,10 @@ class ModelSpec:
         Whether the weights are constrained so that a mirrored input gives the mirrored output.
     structure_odds
         A factor on the predicted odds of some structures: of a member of the cortex's group
-        against the other members, and of a deep nucleus against the other classes.
+        against the other members, and of a deep nucleus against the other classes. Training on
+        real scans removes them.
+    constants
+        See ``ModelConstants``. Files before format 3 have the defaults.
     """
 
     network: str
@@ -92,6 +109,7 @@ class ModelSpec:
     format_version: int = MODEL_FORMAT
     is_mirror_equivariant: bool = True
     structure_odds: dict[str, float] = field(default_factory=dict)
+    constants: ModelConstants = ModelConstants()
 
     @classmethod
     def from_metadata(cls, metadata: Mapping[str, str]) -> ModelSpec:
@@ -99,9 +117,10 @@ class ModelSpec:
         version = metadata.get("format")
         if version == "1" and metadata.get("network") in FORMAT_1_SPECS:
             return FORMAT_1_SPECS[metadata["network"]]
-        if version != str(MODEL_FORMAT) or "spec" not in metadata:
+        if version not in map(str, range(2, MODEL_FORMAT + 1)) or "spec" not in metadata:
             raise ValueError(f"its model format is {version!r}; expected 1 to {MODEL_FORMAT}")
-        spec = cls(**json.loads(metadata["spec"]))
+        fields = json.loads(metadata["spec"])
+        spec = cls(**fields | {"constants": ModelConstants(**fields.get("constants", {}))})
         groups = {name: tuple(members) for name, members in spec.structure_groups.items()}
         return replace(
             spec,
@@ -111,10 +130,9 @@ class ModelSpec:
         )
 
     def to_metadata(self) -> dict[str, str]:
-        metadata = {"format": str(self.format_version), "network": self.network}
-        if self.format_version > 1:
-            metadata["spec"] = json.dumps(asdict(self))
-        return metadata
+        """Return the metadata of a file in the present format."""
+        spec = json.dumps(asdict(replace(self, format_version=MODEL_FORMAT)))
+        return {"format": str(MODEL_FORMAT), "network": self.network, "spec": spec}
 
     @property
     def group_sizes(self) -> list[int]:
@@ -158,7 +176,6 @@ SPECS = {
         1.0,
         (*REGION_CLASSES, LESION_CLASS, DIENCEPHALON_CLASS),
         STRUCTURE_GROUPS,
-        structure_odds=_STRUCTURE_ODDS,
     ),
     "parcels": ModelSpec("parcels", (), 2.0, tuple(PARCEL_NAMES.values())),
 }

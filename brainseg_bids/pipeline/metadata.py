@@ -46,6 +46,8 @@ METADATA_KEYS = {
     "intensity_scale": "IntensityScale",
     "region_fractions": "RegionShares",
     "structure_fractions": "StructureFractions",
+    "model_constants": "ModelConstants",
+    "lesion_contrast": "LesionContrast",
     "sides_known": "SidesKnown",
     "voxel_size": "VoxelSize",
     "zeroed_area_mm2": "ZeroedBrainArea",

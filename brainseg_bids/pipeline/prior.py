@@ -14,8 +14,6 @@ from brainseg_bids.image.morphology import find_bounding_box, make_slices
 from brainseg_bids.labels import CLASS_COUNT, Region
 from brainseg_bids.networks.contract import DIENCEPHALON_INDEX, LESION_INDEX, NOISE_FLOOR
 
-# Lower probabilities are spread thinly over healthy white matter, and would sum to a false volume
-_MIN_LESION_PROBABILITY = 112
 _PURE_PROBABILITY = 230
 # Of the gray nuclei of the diencephalon, between cortex (0) and white matter (1)
 _NUCLEUS_WHITENESS = 0.4
@@ -50,7 +48,7 @@ def build_prior(classes: np.ndarray, image: np.ndarray) -> np.ndarray:
         return classes
     prior = np.zeros((CLASS_COUNT + len(Subclass), *image.shape), np.uint8)
     prior[:CLASS_COUNT] = classes[:CLASS_COUNT]
-    prior[Subclass.LESION] = get_lesion_probability(classes)
+    prior[Subclass.LESION] = classes[LESION_INDEX]
     add_saturating(prior[Region.CEREBRAL_WM], classes[LESION_INDEX])
     diencephalon = classes[DIENCEPHALON_INDEX]
     if (is_present := diencephalon > NOISE_FLOOR).any():
@@ -61,11 +59,6 @@ def build_prior(classes: np.ndarray, image: np.ndarray) -> np.ndarray:
     add_saturating(prior[Region.CEREBRAL_WM], diencephalon - prior[Subclass.DIENCEPHALON_GM])
     add_saturating(prior[Region.DEEP_GREY], prior[Subclass.DIENCEPHALON_GM])
     return prior
-
-
-def get_lesion_probability(classes: np.ndarray) -> np.ndarray:
-    """Return the lesion class of the tissue network's ``classes``, without its noise floor."""
-    return classes[LESION_INDEX] * (classes[LESION_INDEX] >= _MIN_LESION_PROBABILITY)
 
 
 def _estimate_white_fraction(
@@ -93,8 +86,6 @@ def _estimate_white_fraction(
     return np.clip((whiteness - _NUCLEUS_WHITENESS) / (1 - _NUCLEUS_WHITENESS), 0, 1)
 
 
-def compute_pure_median(
-    image: np.ndarray, probability: np.ndarray, threshold: int = _PURE_PROBABILITY
-) -> float:
-    """Return the median of ``image`` where ``probability`` reaches ``threshold`` or its maximum."""
-    return float(np.median(image[probability >= min(threshold, probability.max())]))
+def compute_pure_median(image: np.ndarray, probability: np.ndarray) -> float:
+    """Return the median of ``image`` where ``probability`` is nearly 255, or at its maximum."""
+    return float(np.median(image[probability >= min(_PURE_PROBABILITY, probability.max())]))

@@ -34,6 +34,8 @@ OPTIONAL_VALUES = (
     "wmh_fractions",
     "wmh",
     "flair_channel",
+    "model_constants",
+    "lesion_contrast",
 )
 
 

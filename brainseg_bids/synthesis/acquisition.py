@@ -49,7 +49,7 @@ def sample_resolution_operators(
         spacing_mm[:] = rng.uniform(1.15, 2.2)
     elif rng.random() < thick_slice_probability:
         axis = rng.choice(3, p=[0.25, 0.25, 0.5])
-        spacing_mm[axis] = rng.uniform(1.2, 3 if rng.random() < 0.45 else 7)
+        spacing_mm[axis] = rng.uniform(1.2, 3 if rng.random() < 0.45 else 8.5)
     for axis, step in enumerate(spacing_mm / voxel_mm):
         if step > 1:
             centers = np.arange(-rng.uniform(0, step), size + step, step)

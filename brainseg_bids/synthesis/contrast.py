@@ -7,7 +7,9 @@ from brainseg_bids.synthesis.materials import VENTRICLES, M
 # The range of the cortex's intensity
 _GRAY_RANGES = {"T1w": (0.44, 0.86), "T2w": (1.1, 1.7), "FLAIR": (1.05, 1.4), "PDw": (1.07, 1.4)}
 # The range of a lesion's intensity, as a multiple of the cortex's
-_LESION_RANGES = {"T2w": (1.0, 1.6), "FLAIR": (1.0, 1.45), "PDw": (1.0, 1.25)}
+_LESION_RANGES = {"T2w": (1.0, 1.6), "FLAIR": (1.05, 1.55), "PDw": (1.0, 1.25)}
+# A fainter lesion could not be traced
+_MIN_LESION_SIGNAL = 1.17
 # Where a material lies between cortex (0) and white matter (1)
 _T1W_WHITENESS = {
     M.CEREBRAL_CORTEX: (0, 0),
@@ -76,7 +78,7 @@ def sample_signal(rng: np.random.Generator, contrast: str) -> np.ndarray:
         signal[[M.ARTERY, M.VESSEL]] = uniform(0.9, 2.2) if has_inflow else gray * uniform(0.3, 1)
         signal[M.SINUS] = gray * uniform(0.4, 1.15) if rng.random() < 0.9 else uniform(0.1, 1.8)
         signal[M.LESION] = gray + (1 - gray) * uniform(-0.7, 0.55)
-        if rng.random() < 0.06:  # gadolinium
+        if rng.random() < 0.12:  # gadolinium
             enhancing = [M.ARTERY, M.VESSEL, M.SINUS, M.PLEXUS, M.MUCOSA]
             signal[enhancing] = uniform(1.1, 2.4) * uniform(0.75, 1.1, len(enhancing))
             signal[[M.DURA, M.FALX]] = uniform([0.6, 0.4], [1.7, 1.3])
@@ -84,7 +86,7 @@ def sample_signal(rng: np.random.Generator, contrast: str) -> np.ndarray:
         signal[[M.DURA, M.FALX]] = uniform(0.1, 1.1), uniform(0.3, 1) * max(csf, 0.8)
         signal[[M.ARTERY, M.VESSEL]] = uniform(0.05, 0.7)
         signal[M.SINUS] = uniform(0.05, 0.8) if rng.random() < 0.75 else uniform(0.8, 2)
-        signal[M.LESION] = gray * uniform(*_LESION_RANGES[contrast])
+        signal[M.LESION] = max(gray, _MIN_LESION_SIGNAL) * uniform(*_LESION_RANGES[contrast])
     if contrast == "FLAIR" and rng.random() < 0.4:  # flow artifact
         signal[[M.THIRD_VENTRICLE, M.FOURTH_VENTRICLE]] = uniform(csf, 1, 2)
         signal[M.PLEXUS] = uniform(0.7, 1.1) * gray

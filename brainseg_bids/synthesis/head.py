@@ -51,6 +51,8 @@ class Field(IntEnum):
     WHITE_CORE = auto()
     LATERAL_VENTRICLE_DISTANCE = auto()
     THIRD_VENTRICLE_DISTANCE = auto()
+    # 255 in the septum pellucidum, where the two lateral ventricles nearly touch
+    SEPTUM = auto()
     IS_RIGHT = auto()
     PARCEL = auto()
 
@@ -153,6 +155,9 @@ def _add_training_fields(head: HeadModel, labels: np.ndarray, parcels: np.ndarra
         distance_mm = ndimage.distance_transform_edt(materials != ventricle)
         head.fields[..., channel] = 255
         fields[..., channel] = _quantize_field(distance_mm / VENTRICLE_RANGE_MM)
+
+    left, right = (_smooth_mask(labels == label, 2.5) for label in (4, 43))
+    fields[..., Field.SEPTUM] = _quantize_field((np.minimum(left, right) - 0.02) / 0.04)
 
     # The distance from white matter has a ridge where two banks of cortex meet
     distance_mm = ndimage.distance_transform_edt(~np.isin(materials, _WHITE_MATERIALS))

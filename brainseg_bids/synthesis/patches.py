@@ -37,16 +37,9 @@ def sample_patch(
         "materials" and "fields" as ``render_materials`` gives them, and the network's "position".
     """
     center = _sample_center(rng, head, spec, center_probabilities)
-    pose = _sample_pose(rng) * spec.voxel_mm
-    x, y, z = np.indices((size,) * 3, np.float32, sparse=True)
-    origin = center - pose.sum(axis=1) * (size - 1) / 2
-    matrix = np.column_stack([pose, origin]).astype(np.float32)
-    positions = np.stack([a * x + b * y + (c * z + offset) for a, b, c, offset in matrix])
-    for spacing_mm, max_sigma_mm in _PARCEL_WARPS if spec.network == "parcels" else _WARPS:
-        sigma_mm = max_sigma_mm * rng.random() ** 0.7
-        knot_count = max(3, round(size * spec.voxel_mm / spacing_mm) + 1)
-        for axis in positions:
-            axis += sigma_mm * sample_smooth_field(rng, axis.shape, knot_count)
+    pose = sample_pose(rng) * spec.voxel_mm
+    warps = _PARCEL_WARPS if spec.network == "parcels" else _WARPS
+    positions = sample_positions(rng, center, pose, size, warps)
     if rng.random() < 0.12:
         # Magnify the middle of the brain, as enlarged ventricles do
         radial = positions - (head.center + [0, 0, 10]).astype(np.float32)[:, None, None, None]
@@ -59,10 +52,42 @@ def sample_patch(
     )
     if np.linalg.det(pose) < 0:
         fields[Field.IS_RIGHT - Field.WHITE_CORE] ^= 1
-    error_mm = rng.normal(0, 3 if rng.random() < 0.85 else 9, 3)
-    brain_center = np.linalg.solve(pose, head.center - center + error_mm) + (size - 1) / 2
-    position = spec.compute_position((size,) * 3, brain_center)
+    position = sample_position_input(rng, head.center - center, pose, spec, size)
     return {"materials": materials, "fields": fields, "position": position}
+
+
+def sample_positions(
+    rng: np.random.Generator,
+    center: np.ndarray,
+    pose: np.ndarray,
+    size: int,
+    warps: tuple[tuple[float, float], ...],
+) -> np.ndarray:
+    """Return the head's coordinates (3, x, y, z) of each voxel of a randomly warped cube.
+
+    ``pose`` (3, 3) maps the cube's voxels to the head's mm. ``warps`` holds the knot spacing and
+    the largest standard deviation of each warp, in mm.
+    """
+    x, y, z = np.indices((size,) * 3, np.float32, sparse=True)
+    origin = center - pose.sum(axis=1) * (size - 1) / 2
+    matrix = np.column_stack([pose, origin]).astype(np.float32)
+    positions = np.stack([a * x + b * y + (c * z + offset) for a, b, c, offset in matrix])
+    size_mm = size * np.cbrt(abs(np.linalg.det(pose)))
+    for spacing_mm, max_sigma_mm in warps:
+        sigma_mm = max_sigma_mm * rng.random() ** 0.7
+        knot_count = max(3, round(size_mm / spacing_mm) + 1)
+        for axis in positions:
+            axis += sigma_mm * sample_smooth_field(rng, axis.shape, knot_count)
+    return positions
+
+
+def sample_position_input(
+    rng: np.random.Generator, offset_mm: np.ndarray, pose: np.ndarray, spec: ModelSpec, size: int
+) -> np.ndarray:
+    """Return the position input of a cube from whose center the brain's lies ``offset_mm``."""
+    error_mm = rng.normal(0, 3 if rng.random() < 0.85 else 9, 3)
+    brain_center = np.linalg.solve(pose, offset_mm + error_mm) + (size - 1) / 2
+    return spec.compute_position((size,) * 3, brain_center)
 
 
 def _sample_center(
@@ -80,9 +105,9 @@ def _sample_center(
     return head.center + rng.uniform(0.65, 1) * offset + rng.normal(0, 4, 3)
 
 
-def _sample_pose(rng: np.random.Generator) -> np.ndarray:
+def sample_pose(rng: np.random.Generator) -> np.ndarray:
     """Return the matrix from image mm to head mm. Head sizes run from a child's to a large one."""
-    sigma_degrees = (13, 6, 6) if rng.random() < 0.85 else (26, 18, 18)
+    sigma_degrees = (13, 8, 8) if rng.random() < 0.85 else (26, 18, 18)
     rotation = Rotation.from_rotvec(rng.normal(0, sigma_degrees), degrees=True).as_matrix()
     scale = rng.uniform(0.85, 1.2) * rng.uniform(0.91, 1.09, 3) * [rng.choice([-1, 1]), 1, 1]
     return rotation @ (np.diag(scale) + rng.normal(0, 0.025, (3, 3)))

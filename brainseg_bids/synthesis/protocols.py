@@ -24,6 +24,8 @@ class Scalars[T](NamedTuple):
 
     # How far intensities drift towards their neighbor's across the gray-white border
     transition: T
+    # How far the gray of the nuclei extends beyond their labels, as it does in real scans
+    nucleus_spread: T
     # Whiteness that the thalamus gains laterally, and the hypothalamus loses medially
     thalamus_gradient: T
     hypothalamus_depth: T
@@ -56,8 +58,13 @@ class Scalars[T](NamedTuple):
     late_strip_threshold: T
 
 
-def sample_protocol(rng: np.random.Generator, spec: ModelSpec, size: int) -> dict[str, np.ndarray]:
-    """Draw the parameters that ``training.imaging`` needs for one cube of ``size`` voxels."""
+def sample_protocol(
+    rng: np.random.Generator, spec: ModelSpec, size: int, *, is_real: bool = False
+) -> dict[str, np.ndarray]:
+    """Draw the parameters that ``training.imaging`` needs for one cube of ``size`` voxels.
+
+    If ``is_real``, the cube has noise and blur already, and gets less of both.
+    """
     if spec.contrasts:
         weights = np.array([_CONTRAST_WEIGHTS[contrast] for contrast in spec.contrasts])
         contrast = spec.contrasts[rng.choice(len(weights), p=weights / weights.sum())]
@@ -72,13 +79,18 @@ def sample_protocol(rng: np.random.Generator, spec: ModelSpec, size: int) -> dic
     if not spec.contrasts:
         scalars = _disable_artifacts(scalars)
     thick_slice_probability = 0.12 if contrast == "T1w" else 0.45
+    resolution = acquisition.sample_resolution_operators(
+        rng, size, spec.voxel_mm, thick_slice_probability
+    )
+    if is_real:
+        scalars = scalars._replace(noise_sigma=scalars.noise_sigma * rng.random())
+        if rng.random() < 0.4:
+            resolution[:] = np.eye(size)
     protocol = {
         "signal": signal,
         "texture": texture,
         "scalars": scalars,
-        "resolution": acquisition.sample_resolution_operators(
-            rng, size, spec.voxel_mm, thick_slice_probability
-        ),
+        "resolution": resolution,
         "motion": acquisition.sample_motion_operators(rng, size),
         "strip_blur": [acquisition.create_blur_matrix(size, strip_blur_mm / spec.voxel_mm)] * 3,
         "cuts": [_sample_cut(rng, 0.45 if spec.network == "mask" else 0.05) for _ in range(2)],
@@ -96,8 +108,8 @@ def _sample_fraction_signal(rng: np.random.Generator) -> tuple[np.ndarray, np.nd
 def _disable_artifacts(scalars: Scalars[float]) -> Scalars[float]:
     """Tissue fractions have no bias, shading or background, and little noise."""
     return scalars._replace(
-        transition=0, thalamus_gradient=0, hypothalamus_depth=0, bias_sigma=0, log_gain=0,
-        background_signal=0, background_sigma=0, noise_sigma=scalars.noise_sigma / 4,
+        transition=0, nucleus_spread=0, thalamus_gradient=0, hypothalamus_depth=0, bias_sigma=0,
+        log_gain=0, background_signal=0, background_sigma=0, noise_sigma=scalars.noise_sigma / 4,
         late_noise_sigma=0, saturation=DISABLED_LEVEL,
     )  # fmt: skip
 
@@ -107,15 +119,16 @@ def _sample_shading(rng: np.random.Generator, contrast: str) -> dict[str, float]
     return {
         # Iron darkens the fibers beneath the cortex, which sharpens the border in a T2w or FLAIR
         "transition": sample_optional(rng, 0.65, 0 if contrast == "T1w" else -0.5, 0.4),
+        "nucleus_spread": sample_optional(rng, 0.6, 0.3, 1.6),
         "thalamus_gradient": sample_optional(rng, 0.8, 0, 0.55),
         "hypothalamus_depth": sample_optional(rng, 0.85, 0.3, 0.9),
-        "ependyma_signal": sample_optional(rng, 0.7 if contrast == "FLAIR" else 0, 0, 0.45),
+        "ependyma_signal": sample_optional(rng, 0.8 if contrast == "FLAIR" else 0, 0, 0.55),
         "lesion_level": lesion_level - sample_optional(rng, 0.15, 0, 1.2),
         "lesion_edge": rng.uniform(0.1, 1.0),
         "lesion_core_gain": sample_optional(rng, 0.5, 0, 0.7),
         "lesion_broadness": rng.uniform(0.05, 0.6),
         "periventricular_gain": rng.uniform(0, 3.5),
-        "periventricular_mm": rng.uniform(1.5, 8),
+        "periventricular_mm": rng.uniform(1.5, 8 if rng.random() < 0.85 else 20),
     }
 
 

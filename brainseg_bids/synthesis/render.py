@@ -105,7 +105,7 @@ def _create_noise() -> np.ndarray:
 
 
 @_inline
-def _interpolate_channel(volume: np.ndarray, x: float, y: float, z: float, channel: int) -> float:
+def interpolate_channel(volume: np.ndarray, x: float, y: float, z: float, channel: int) -> float:
     i, j, k = np.uint32(x), np.uint32(y), np.uint32(z)
     u, v, w = x - i, y - j, z - k
     total = 0.0
@@ -124,7 +124,7 @@ def _sample_noise(
     """Return noise whose blobs are about ``4 * scale`` mm across."""
     x, y, z = x / scale + origin, y / scale + 3.7 * origin, z / scale + 11.3 * origin
     n = _NOISE_SIZE
-    return _interpolate_channel(
+    return interpolate_channel(
         noise, x - int(x) // n * n, y - int(y) // n * n, z - int(z) // n * n, channel
     )
 
@@ -167,9 +167,9 @@ def _move_cortical_surfaces(
     material: int, fields: np.ndarray, x: float, y: float, z: float, weights: tuple[float, float]
 ) -> int:
     """Return white matter, gray matter or CSF, given the weights of white matter and CSF."""
-    white = _interpolate_channel(fields, x, y, z, Field.WHITE.value) * weights[0]
-    gray = _interpolate_channel(fields, x, y, z, Field.GRAY.value)
-    fluid = _interpolate_channel(fields, x, y, z, Field.FLUID.value) * weights[1]
+    white = interpolate_channel(fields, x, y, z, Field.WHITE.value) * weights[0]
+    gray = interpolate_channel(fields, x, y, z, Field.GRAY.value)
+    fluid = interpolate_channel(fields, x, y, z, Field.FLUID.value) * weights[1]
     if fluid >= white and fluid >= gray:
         return M.CSF.value
     nearest = fields[int(x + 0.5), int(y + 0.5), int(z + 0.5), Field.GRAY_MATERIAL.value]
@@ -209,7 +209,7 @@ def _sample_material(
     if m == M.CSF.value or M.CEREBRAL_CORTEX.value <= m <= M.CEREBELLAR_WM.value:
         m = _move_cortical_surfaces(m, fields, x, y, z, weights)
     if m < M.LATERAL_VENTRICLE.value and fields[int(x), int(y), int(z), Field.DEPTH.value]:
-        depth = _interpolate_channel(fields, x, y, z, Field.DEPTH.value) / 255 - 0.5
+        depth = interpolate_channel(fields, x, y, z, Field.DEPTH.value) / 255 - 0.5
         m = _move_dura(m, depth * DEPTH_RANGE_MM - shrink_mm, dura_mm)
     return m
 
@@ -254,7 +254,7 @@ def _render_voxels(
             continue
         for channel in range(Field.WHITE_CORE.value, _FIELD_COUNT):
             out_fields[channel - Field.WHITE_CORE.value, n] = (
-                _interpolate_channel(fields, cx, cy, cz, channel) + 0.5
+                interpolate_channel(fields, cx, cy, cz, channel) + 0.5
                 if channel < Field.IS_RIGHT.value
                 else fields[int(cx + 0.5), int(cy + 0.5), int(cz + 0.5), channel]
             )
@@ -284,7 +284,7 @@ def _render_voxels(
                 materials, fields, x, y, z, votes, weights, shrink_mm, dura_mm, p.keep_lesions
             )
             if p.sinus_mm > 0 and fields[i, j, k, Field.SINUS.value]:
-                proximity = _interpolate_channel(fields, x, y, z, Field.SINUS.value) / 255
+                proximity = interpolate_channel(fields, x, y, z, Field.SINUS.value) / 255
                 distance_mm = (1 - proximity) * SINUS_RANGE_MM
                 if core < 0.07 and m <= M.CEREBELLAR_GM.value:
                     if distance_mm < sinus_mm and fields[i, j, k, Field.DEPTH.value] > 50:
@@ -293,13 +293,13 @@ def _render_voxels(
                         m = M.CSF.value
 
             if m == M.CEREBRAL_CORTEX.value and p.sulcus_level < DISABLED_LEVEL:
-                if _interpolate_channel(fields, x, y, z, Field.SULCUS.value) > sulcus_level:
+                if interpolate_channel(fields, x, y, z, Field.SULCUS.value) > sulcus_level:
                     m = M.CSF.value
             elif m == M.CEREBELLAR_GM.value and p.folia_width > 0:
                 # Sheets that run across the midline: white in the depth, CSF between them
                 fold = abs(_sample_noise(noise, 0.35 * x, y, z, 1.5, origin, 3))
                 if fold < p.folia_width * (0.25 + 2 * core):
-                    if _interpolate_channel(fields, x, y, z, Field.DEPTH.value) > 240:
+                    if interpolate_channel(fields, x, y, z, Field.DEPTH.value) > 240:
                         m = M.CEREBELLAR_WM.value
                 elif fold > 2.4 - p.folia_width and core < 0.05:
                     m = M.CSF.value

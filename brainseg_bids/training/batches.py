@@ -16,26 +16,44 @@ from brainseg_bids.synthesis.patches import sample_patch
 from brainseg_bids.synthesis.protocols import sample_protocol
 from brainseg_bids.training.config import TrainingConfig
 from brainseg_bids.training.imaging import Batch
-from brainseg_bids.training.pairs import MARGIN
+from brainseg_bids.training.pairs import MARGIN, MIN_PATCH_SIZE
 from brainseg_bids.training.scans import LabeledScan, sample_scan_patch
 
+Subjects = Sequence[HeadModel | LabeledScan]
+
 _STEPS_BETWEEN_REPEATS = 20
-_PAIR_STEP_PERCENT = 40
 # Pairs lie in the deep structures, so the other steps seldom need to
-_PAIR_CENTER_PROBABILITIES, _UNPAIRED_CENTER_PROBABILITIES = (0, 1, 0), (0.68, 0.08, 0.24)
+_PAIR_CENTER_PROBABILITIES, _UNPAIRED_CENTER_PROBABILITIES = (0, 1, 0), (0.65, 0.15, 0.2)
 
 
 def iterate_steps(
+    config: TrainingConfig,
+    subjects: Subjects,
+    seed: int,
+    steps: range,
+    device: str,
+    worker_count: int,
+) -> Iterator[tuple[Batch, ...]]:
+    """Yield each step's batches: one from the label maps, and one from the real scans, if any."""
+    heads = [subject for subject in subjects if isinstance(subject, HeadModel)]
+    scans = [subject for subject in subjects if isinstance(subject, LabeledScan)]
+    scan_config = replace(config, batch_size=config.scan_batch_size, repeat_count=1)
+    sources: list[tuple[TrainingConfig, Subjects]] = [(config, heads), (scan_config, scans)]
+    datasets = [PatchDataset(*source, seed) for source in sources if source[1]]
+    iterators = [_iterate_source(dataset, steps, device, worker_count) for dataset in datasets]
+    return zip(*iterators, strict=True)
+
+
+def _iterate_source(
     dataset: PatchDataset, steps: range, device: str, worker_count: int
 ) -> Iterator[Batch]:
-    """Yield the batch of each step. If structures are learned from label maps, some are pairs."""
     config, subjects = dataset.config, dataset.subjects
-    if not config.spec.structure_groups or not isinstance(subjects[0], HeadModel):
+    if not config.pair_percent:
         yield from dataset.iterate_batches(steps, device, worker_count)
         return
 
     def count_pair_steps(step: int) -> int:
-        return step * _PAIR_STEP_PERCENT // 100
+        return step * config.pair_percent // 100
 
     # Half as many patches give as many images
     halved = "repeat_count" if config.repeat_count > 1 else "batch_size"
@@ -57,33 +75,33 @@ def iterate_steps(
 
 
 class PatchDataset(Dataset[tuple[Batch, Batch]]):
-    """Item ``index`` holds a step's new patches, and a protocol for every patch of that step."""
+    """Item ``index`` holds a step's new patches, and a protocol for every patch of that step.
 
-    def __init__(
-        self, config: TrainingConfig, subjects: Sequence[HeadModel | LabeledScan], seed: int
-    ) -> None:
+    ``subjects`` are all label maps, or all real scans.
+    """
+
+    def __init__(self, config: TrainingConfig, subjects: Sequence[Any], seed: int) -> None:
         self.config, self.subjects, self.seed = config, subjects, seed
 
     def __getitem__(self, index: int) -> tuple[Batch, Batch]:
-        config = self.config
-        rng = np.random.default_rng([self.seed, index, config.is_paired])
-        subjects = [
-            self.subjects[n] for n in rng.integers(len(self.subjects), size=config.batch_size)
+        config, spec = self.config, self.config.spec
+        is_real = isinstance(self.subjects[0], LabeledScan)
+        rng = np.random.default_rng([self.seed, index, config.is_paired, is_real])
+        weights = np.array([s.frequency if is_real else 1 for s in self.subjects])
+        indices = rng.choice(len(weights), config.batch_size, p=weights / weights.sum())
+        subjects = [self.subjects[n] for n in indices]
+        size = max(config.patch_size, MIN_PATCH_SIZE * config.is_paired)
+        sample = sample_scan_patch if is_real else sample_patch
+        patches = [sample(rng, s, spec, size, config.center_probabilities) for s in subjects]
+        protocols = [
+            sample_protocol(rng, replace(spec, contrasts=(s.contrast,)), size, is_real=True)
+            if is_real
+            else sample_protocol(rng, spec, size)
+            for s in subjects * config.repeat_count
         ]
-        arguments = config.spec, config.patch_size + (2 * MARGIN if config.is_paired else 0)
-        patches = [
-            sample_patch(rng, subject, *arguments, config.center_probabilities)
-            if isinstance(subject, HeadModel)
-            else sample_scan_patch(rng, subject, *arguments)
-            for subject in subjects
-        ]
-        if not isinstance(subjects[0], HeadModel):
-            return default_collate(patches), {}
-        count = config.batch_size * config.repeat_count
-        protocols = [sample_protocol(rng, *arguments) for _ in range(count)]
         for protocol in protocols if config.is_paired else ():
-            # Even, so that the structures' grid moves by whole voxels
-            protocol["shift"] = rng.choice(range(-MARGIN, MARGIN, 2), 3)
+            # The structures' grid must move by whole voxels
+            protocol["shift"] = rng.choice(range(-MARGIN, MARGIN, 1 + bool(spec.group_sizes)), 3)
         return default_collate(patches), default_collate(protocols)
 
     def iterate_batches(self, steps: range, device: str, worker_count: int) -> Iterator[Batch]:

@@ -10,7 +10,8 @@ from brainseg_bids.synthesis.patches import CENTER_PROBABILITIES
 class TrainingConfig:
     """A step holds ``batch_size`` new patches, and each patch is in ``repeat_count`` steps.
 
-    If ``is_paired``, each patch gives two images; see ``training.pairs``.
+    Those are from label maps. A step also holds ``scan_batch_size`` patches of real scans.
+    ``pair_percent`` of the steps are ``is_paired``: see ``training.pairs``.
     """
 
     spec: ModelSpec
@@ -18,6 +19,8 @@ class TrainingConfig:
     patch_size: int
     batch_size: int
     repeat_count: int = 1
+    scan_batch_size: int = 3
+    pair_percent: int = 0
     max_learning_rate: float = 3e-3
     center_probabilities: tuple[float, ...] = CENTER_PROBABILITIES
     is_paired: bool = False
@@ -25,6 +28,10 @@ class TrainingConfig:
 
 CONFIGS = {
     "mask": TrainingConfig(SPECS["mask"], (16, 24, 48, 64), patch_size=48, batch_size=2),
-    "tissue": TrainingConfig(SPECS["tissue"], (16, 32, 64, 96), patch_size=40, batch_size=3),
-    "parcels": TrainingConfig(SPECS["parcels"], (16, 32, 48, 64), patch_size=48, batch_size=2),
+    "tissue": TrainingConfig(
+        SPECS["tissue"], (16, 32, 64, 96), patch_size=40, batch_size=3, pair_percent=40
+    ),
+    "parcels": TrainingConfig(
+        SPECS["parcels"], (16, 32, 48, 64), patch_size=48, batch_size=2, pair_percent=40
+    ),
 }

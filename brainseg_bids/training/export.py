@@ -119,10 +119,12 @@ def _create_graph(nodes: list[onnx.NodeProto], output: str) -> onnx.GraphProto:
 
 
 def load_network(path: Path) -> UNet:
-    """Rebuild the network of a file that ``export_network`` wrote, in any model format."""
+    """Rebuild the network of a file that ``export_network`` wrote."""
     try:
         model = onnx.load(path)
         spec = ModelSpec.from_metadata({entry.key: entry.value for entry in model.metadata_props})
+        if spec.format_version == 1:
+            raise InputError("a model of format 1 segments, but cannot be trained", path)
         state = {
             tensor.name.removeprefix("network."): torch.tensor(onnx.numpy_helper.to_array(tensor))
             for tensor in model.graph.initializer

@@ -1,4 +1,4 @@
-"""Turn rendered materials into images and training targets, on any PyTorch device.
+"""Turn rendered materials, or patches of real scans, into images and training targets.
 
 Rendering a patch is slow and imaging it is fast, so one patch is imaged under several protocols.
 Nothing here branches on a tensor's value, so a CUDA graph can replay it.
@@ -17,6 +17,7 @@ from brainseg_bids.networks.contract import (
     SPECS,
     ModelSpec,
 )
+from brainseg_bids.synthesis.acquisition import create_blur_matrix
 from brainseg_bids.synthesis.head import VENTRICLE_RANGE_MM
 from brainseg_bids.synthesis.materials import MATERIAL_REGIONS, M
 from brainseg_bids.synthesis.protocols import Scalars
@@ -25,6 +26,7 @@ Batch = dict[str, Tensor]
 
 # Standard deviations of the smooth noise fields
 _NOISE_SIGMAS_MM = {"fine": 1.2, "medium": 3.0, "broad": 10.5, "clutter": 24.0, "bias": 38.0}
+_SPREAD_SIGMA_MM = 1.3
 _UNSIDED_MATERIALS = [M.BRAINSTEM, M.THIRD_VENTRICLE, M.FOURTH_VENTRICLE]
 
 
@@ -37,6 +39,8 @@ class Imager:
             name: torch.tensor(_create_noise_matrix(size, sigma_mm / spec.voxel_mm), device=device)
             for name, sigma_mm in _NOISE_SIGMAS_MM.items()
         }
+        blur = create_blur_matrix(size, _SPREAD_SIGMA_MM / spec.voxel_mm)
+        self._spread_operators = torch.tensor(blur, device=device).expand(1, 3, -1, -1)
         self._coordinates = torch.linspace(-0.5, 0.5, size, device=device)
         self._classes = (SPECS["mask"] if spec.network == "parcels" else spec).classes
         names = [REGION_CLASSES[region] for region in MATERIAL_REGIONS]
@@ -56,15 +60,18 @@ class Imager:
 
     @torch.no_grad()
     def synthesize_batch(self, batch: Batch) -> Batch:
-        """Image the patches of ``sample_patch`` under the protocols of ``sample_protocol``.
+        """Image the patches of ``sample_patch`` or ``sample_scan_patch`` under their protocols.
 
         Returns
         -------
         dict
             "image" (batch, 1, x, y, z), "position", the target "fractions" (batch, class, x, y,
-            z) and, if the model has them, the target "structures" at half resolution.
+            z), their "weight" (batch,) and, if the model has them, the target "structures" at half
+            resolution.
         """
         p = Scalars(*batch["scalars"].T[..., None, None, None])
+        if "materials" not in batch:
+            return self._degrade_scans(batch, p)
         points = batch["materials"].long()
         weights = torch.zeros(len(points), len(M), *points.shape[2:], device=points.device)
         weights.scatter_add_(1, points, weights.new_full((), 1 / points.shape[1]).expand_as(points))
@@ -77,6 +84,7 @@ class Imager:
         fractions[:, 0] += ~is_kept
 
         result = {"position": batch["position"], "fractions": fractions}
+        result["weight"] = image.new_ones(len(image))
         is_right, parcel = batch["fields"][:, -2:-1], batch["fields"][:, -1:]
         if self._spec.network == "mask":
             image = image / (_estimate_reference_intensity(image) * p.log_gain.exp())
@@ -91,6 +99,18 @@ class Imager:
             result["structures"] = avg_pool3d(torch.cat(structures, dim=1), 2)
         return result | {"image": self._spec.transform_intensity(image)[:, None]}
 
+    def _degrade_scans(self, batch: Batch, p: Scalars[Tensor]) -> Batch:
+        image, is_kept = self._acquire_image(batch, batch["image"], batch["fractions"], p)
+        fractions = batch["fractions"] * is_kept[:, None]
+        fractions[:, 0] += ~is_kept
+        return {
+            "image": self._spec.transform_intensity(image)[:, None],
+            "position": batch["position"],
+            "fractions": fractions,
+            "structures": batch["structures"] * avg_pool3d(is_kept[:, None].float(), 2),
+            "weight": batch["weight"],
+        }
+
     def _sample_noise(self, scale: str, count: int) -> Tensor:
         matrix = self._noise_matrices[scale]
         white = torch.randn(count, *[matrix.shape[1]] * 3, device=matrix.device)
@@ -103,7 +123,7 @@ class Imager:
         fine, medium, broad = (
             self._sample_noise(scale, len(weights)) for scale in ("fine", "medium", "broad")
         )
-        core, ventricle_mm, midline_mm = (batch["fields"][:, :3] / 255).unbind(1)
+        core, ventricle_mm, midline_mm, septum = (batch["fields"][:, :4] / 255).unbind(1)
         ventricle_mm, midline_mm = (
             VENTRICLE_RANGE_MM * ventricle_mm,
             VENTRICLE_RANGE_MM * midline_mm,
@@ -123,14 +143,19 @@ class Imager:
         # The borders of the nuclei fade into white matter
         deficit = (weights[:, M.PUTAMEN :] * (1 - signal[:, M.PUTAMEN :])).sum(1)
         image += (3 * p.transition * core).clamp(0, 1) * deficit
-        image += p.ependyma_signal * cerebral_white * (2.3 - ventricle_mm).clamp(0, 1)
+        striatum = slice(M.CAUDATE, M.PUTAMEN + 1)
+        deficit = (weights[:, striatum] * (1 - signal[:, striatum])).sum(1)
+        spread = _apply_operators(deficit, self._spread_operators.expand(len(deficit), -1, -1, -1))
+        image -= p.nucleus_spread * cerebral_white * spread
+        lining = torch.maximum((2.3 - ventricle_mm).clamp(0, 1), septum)
+        image += p.ependyma_signal * cerebral_white * lining
 
         # Lesions line the ventricles or lie deep in white matter, and fade at their edges
         periventricular = p.periventricular_gain * torch.exp(-ventricle_mm / p.periventricular_mm)
         medium = self._sample_noise("medium", len(weights))
         score = 0.8 * medium + p.lesion_broadness * broad + 0.3 * fine - p.lesion_level
         score += periventricular * (0.7 + 0.35 * broad)
-        score -= 7 * (0.92 - core).clamp(min=0) * (ventricle_mm - 2.5).clamp(0, 1)
+        score -= 7 * (0.92 - core).clamp(min=0) * (ventricle_mm - 2.5).clamp(0, 1) + 9 * septum
         severity = (score / p.lesion_edge + 0.5).clamp(0, 1) + p.lesion_core_gain * score.clamp(
             0, 1.5
         )

@@ -1,27 +1,21 @@
 """Seeded, resumable training of one network."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from brainseg_bids.errors import UsageError
 from brainseg_bids.files import write_atomically
-from brainseg_bids.synthesis.head import HeadModel
-from brainseg_bids.training.batches import PatchDataset, iterate_steps
+from brainseg_bids.training.batches import Subjects, iterate_steps
 from brainseg_bids.training.config import TrainingConfig
 from brainseg_bids.training.imaging import Batch, Imager
-from brainseg_bids.training.pairs import (
-    PairImager,
-    compute_class_divergence,
-    compute_group_divergence,
-)
-from brainseg_bids.training.scans import LabeledScan
+from brainseg_bids.training.losses import compute_losses
+from brainseg_bids.training.pairs import PairImager
 from brainseg_bids.training.soap import Soap
 from brainseg_bids.training.symmetry import MirrorConstraint
 from brainseg_bids.training.unet import UNet
@@ -38,10 +32,8 @@ _STEPS_PER_CHECKPOINT = 250
 # A GPU takes 250 steps in seconds
 _CUDA_STEPS_PER_CHECKPOINT = 2000
 _VALIDATION_BATCH_COUNT = 12
-# Of each structure group's loss against the class loss. The last group is the hemisphere
-_STRUCTURE_WEIGHT, _HEMISPHERE_WEIGHT = 2.0, 0.3
-# Of the divergence within pairs against the cross-entropy
-_PAIR_WEIGHT = 0.7
+# A starting model without mirror equivariance gains it over this fraction of the steps
+_FADE_FRACTION = 0.3
 # cuDNN selects its algorithms in these steps, before the graph is captured
 _EAGER_STEP_COUNT = 3
 
@@ -49,7 +41,7 @@ _EAGER_STEP_COUNT = 3
 def fit_network(
     network: UNet,
     config: TrainingConfig,
-    subjects: tuple[Sequence[HeadModel | LabeledScan], Sequence[HeadModel | LabeledScan]],
+    subjects: tuple[Subjects, Subjects],
     checkpoint: Path,
     *,
     step_count: int,
@@ -64,7 +56,10 @@ def fit_network(
     """
     network.to(device, memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
     constraint = MirrorConstraint(network)
-    constraint.project()
+    asymmetry = constraint.remove_asymmetry()
+    if network.spec.is_mirror_equivariant:
+        asymmetry = []
+    asymmetry_weight = torch.zeros((), device=device)
     average, optimizer = deepcopy(network), Soap(network.parameters(), _WEIGHT_DECAY)
     parts: dict[str, Any] = {"network": network, "average": average, "optimizer": optimizer}
     first_step = _resume_training(checkpoint, parts, step_count, device)
@@ -72,14 +67,17 @@ def fit_network(
     pair_imager = PairImager(config.spec, config.patch_size, device)
     average_weight = 1 / min(_AVERAGED_STEPS, 1 + step_count // 10)
 
-    def prepare_batch(batch: Batch) -> Batch:
-        if "shift" in batch:
-            return pair_imager.synthesize_batch(batch)
-        return imager.synthesize_batch(batch) if "materials" in batch else batch
+    def compute_batch_losses(model: UNet, batch: Batch) -> torch.Tensor:
+        images = (pair_imager if "shift" in batch else imager).synthesize_batch(batch)
+        return compute_losses(model, images)
 
-    def take_step(batch: Batch) -> None:
+    def take_step(batches: tuple[Batch, ...]) -> None:
         optimizer.zero_grad()
-        compute_losses(network, prepare_batch(batch)).sum().backward()
+        with torch.no_grad():
+            for weight, part in asymmetry:
+                weight.addcmul_(part, asymmetry_weight)
+        for batch in batches:
+            (compute_batch_losses(network, batch).sum() / len(batches)).backward()
         constraint.project(gradients=True)
         torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
         optimizer.step()
@@ -89,63 +87,50 @@ def fit_network(
                 mean.lerp_(weight, average_weight)
 
     torch.manual_seed(0)
-    validation_dataset = PatchDataset(replace(config, repeat_count=1), subjects[1], seed=0)
+    validation_config = replace(config, repeat_count=1, pair_percent=0)
     steps = range(_VALIDATION_BATCH_COUNT)
-    validation = list(map(prepare_batch, validation_dataset.iterate_batches(steps, device, 0)))
+    validation = [
+        [imager.synthesize_batch(batch) for batch in source]
+        for source in zip(
+            *iterate_steps(validation_config, subjects[1], 0, steps, device, 0), strict=True
+        )
+    ]
     is_cpu = device == "cpu"
     # A graph has fixed shapes, so pairs need their own
     run_step, run_pair_step = (take_step if is_cpu else _GraphedStep(take_step) for _ in range(2))
     interval = _STEPS_PER_CHECKPOINT if is_cpu else _CUDA_STEPS_PER_CHECKPOINT
     warm_up = min(_WARM_UP_STEPS, step_count / 5)
-    dataset = PatchDataset(config, subjects[0], seed)
-    batches = iterate_steps(dataset, range(first_step, step_count), device, worker_count)
-    for step, batch in enumerate(batches, start=first_step + 1):
+    steps = range(first_step, step_count)
+    iterator = iterate_steps(config, subjects[0], seed, steps, device, worker_count)
+    for step, batches in enumerate(iterator, start=first_step + 1):
         if is_cpu:
             # A resumed run then draws the same noise
             torch.manual_seed(seed * 10**9 + step)
         rate = min(1, step / warm_up, (step_count + 1 - step) / (_DECAY_FRACTION * step_count))
         optimizer.set_schedule(step, config.max_learning_rate * rate)
-        (run_pair_step if "shift" in batch else run_step)(batch)
+        asymmetry_weight.fill_(max(0, 1 - step / (_FADE_FRACTION * step_count)))
+        (run_pair_step if "shift" in batches[0] else run_step)(batches)
         # The gradient covariances change quickly at first
         if step % (15 if step < 300 else 60 if step < 3000 else 150) == 1:
             optimizer.update_bases()
         if step % interval == 0 or step == step_count:
-            with torch.no_grad():
-                losses = torch.stack([compute_losses(average, b) for b in validation]).mean(0)
+            losses = _compute_validation_losses(average, validation)
             if not losses.isfinite().all():
                 raise FloatingPointError(f"the validation loss is {losses} at step {step}")
             state = {name: part.state_dict() for name, part in parts.items()}
             with write_atomically(checkpoint) as partial, partial.open("wb") as file:
                 torch.save(state | {"step": step}, file)
-            terms = " + ".join(f"{loss:.4f}" for loss in losses.tolist())
+            terms = "; ".join(" + ".join(f"{loss:.4f}" for loss in row) for row in losses.tolist())
             logger.info("Step %d of %d: validation loss %s", step, step_count, terms)
+    average.spec = replace(average.spec, is_mirror_equivariant=True)
     return average.cpu()
 
 
-def compute_losses(network: UNet, batch: Batch) -> torch.Tensor:
-    """Return the cross-entropy of the classes and of each structure group, and a pair's loss.
-
-    The targets are volume fractions, so the outputs estimate volume fractions too.
-    """
-    image = batch["image"]
-    with torch.autocast("cuda", torch.bfloat16, enabled=image.is_cuda, cache_enabled=False):
-        logits, structure_logits = network(image, batch["position"])
-    terms = [(1.0, logits, batch["fractions"])]
-    if structure_logits is not None:
-        sizes = network.spec.group_sizes
-        weights = np.append([_STRUCTURE_WEIGHT] * (len(sizes) - 1), _HEMISPHERE_WEIGHT).tolist()
-        groups = structure_logits.split(sizes, dim=1), batch["structures"].split(sizes, dim=1)
-        terms += zip(weights, *groups, strict=True)
-    losses = [
-        -weight * (output.contiguous().log_softmax(1, torch.float32) * target).sum(1).mean()
-        for weight, output, target in terms
-    ]
-    if "shift" in batch:
-        divergence = compute_class_divergence(logits, batch)
-        for weight, output, target in terms[1:-1]:
-            divergence = divergence + weight * compute_group_divergence(output, target, batch)
-        losses.append(_PAIR_WEIGHT * divergence)
-    return torch.stack(losses)
+@torch.no_grad()
+def _compute_validation_losses(network: UNet, sources: list[list[Batch]]) -> torch.Tensor:
+    """Return the mean of each loss over each source's batches, as (source, loss)."""
+    losses = [torch.stack([compute_losses(network, b) for b in batches]) for batches in sources]
+    return torch.stack(losses).mean(1)
 
 
 def _resume_training(checkpoint: Path, parts: dict[str, Any], step_count: int, device: str) -> int:
@@ -166,24 +151,25 @@ def _resume_training(checkpoint: Path, parts: dict[str, Any], step_count: int, d
 class _GraphedStep:
     """Replays a step as a CUDA graph: launching its thousands of small kernels takes longer."""
 
-    def __init__(self, take_step: Callable[[Batch], None]) -> None:
+    def __init__(self, take_step: Callable[[tuple[Batch, ...]], None]) -> None:
         self._take_step, self._call_count = take_step, 0
         self._graph, self._stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
-        self._inputs: Batch = {}
+        self._inputs: tuple[Batch, ...] = ()
 
-    def __call__(self, batch: Batch) -> None:
+    def __call__(self, batches: tuple[Batch, ...]) -> None:
         self._call_count += 1
         if self._call_count <= _EAGER_STEP_COUNT:
             self._stream.wait_stream(torch.cuda.current_stream())
             with torch.cuda.stream(self._stream):
-                self._take_step(batch)
+                self._take_step(batches)
             torch.cuda.synchronize()
             return
         if not self._inputs:
-            self._inputs = {name: values.clone() for name, values in batch.items()}
+            self._inputs = tuple({k: v.clone() for k, v in batch.items()} for batch in batches)
             # The data loader's thread keeps pinning memory during the capture
             with torch.cuda.graph(self._graph, capture_error_mode="thread_local"):
                 self._take_step(self._inputs)
-        for name, values in batch.items():
-            self._inputs[name].copy_(values)
+        for inputs, batch in zip(self._inputs, batches, strict=True):
+            for name, values in batch.items():
+                inputs[name].copy_(values)
         self._graph.replay()

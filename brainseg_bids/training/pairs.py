@@ -16,35 +16,39 @@ from brainseg_bids.networks.contract import (
 )
 from brainseg_bids.training.imaging import Batch, Imager
 
-# In voxels. A pair's patch is rendered with this margin, and its second image is shifted within it
+# In voxels. A pair's first image lacks this margin of the patch, and the second is shifted in it
 MARGIN = 4
+# Two images from a smaller patch would not overlap
+MIN_PATCH_SIZE = 24
 # The other classes count as one, so that the cortex stays sensitive to the image
 _COMPARED_CLASSES = [Region.DEEP_GREY, Region.VENTRICLES, DIENCEPHALON_INDEX]
 _MIN_PROBABILITY = 1e-5
 
 
 class PairImager:
-    """Synthesizes pairs of images of ``size`` voxels, which differ in noise, bias and position."""
+    """Crops pairs of images, which differ in noise, bias and position, from patches of ``size``."""
 
     def __init__(self, spec: ModelSpec, size: int, device: str) -> None:
-        self._imager, self._size = Imager(spec, size + 2 * MARGIN, device), size
+        size = max(size, MIN_PATCH_SIZE)
+        self._imager, self._size = Imager(spec, size, device), size - 2 * MARGIN
         self._position_step = spec.voxel_mm / POSITION_SCALE_MM
 
     def synthesize_batch(self, batch: Batch) -> Batch:
         """As ``Imager.synthesize_batch``, with each pair's first images before the second ones.
 
-        The result keeps "shift" (pair, 3), the even offset of each second image from its first.
+        The result keeps "shift" (pair, 3), the offset of each second image from its first.
         """
         shift, size = batch["shift"], self._size
         doubled = self._imager.synthesize_batch({k: torch.cat([v, v]) for k, v in batch.items()})
         starts, count = MARGIN + torch.cat([0 * shift, shift]), size // POSITION_STRIDE
         position = doubled.pop("position")[..., :count, :count, :count]
         position = position + (starts * self._position_step)[..., None, None, None]
+        weight = doubled.pop("weight")
         cropped = {
             name: _crop_volumes(volumes, starts, size, size + 2 * MARGIN)
             for name, volumes in doubled.items()
         }
-        return cropped | {"position": position, "shift": shift}
+        return cropped | {"position": position, "shift": shift, "weight": weight}
 
 
 def compute_class_divergence(logits: Tensor, batch: Batch) -> Tensor:
@@ -56,7 +60,7 @@ def compute_class_divergence(logits: Tensor, batch: Batch) -> Tensor:
 
 
 def compute_group_divergence(logits: Tensor, target: Tensor, batch: Batch) -> Tensor:
-    """Return the same for one structure group, weighted by the fraction that it subdivides."""
+    """Return the same for a structure group or the parcels, weighted by their total fraction."""
     weights = _crop_overlap(target, batch).chunk(2)[0].sum(1)
     probabilities = _crop_overlap(logits, batch).softmax(1, torch.float32)
     return (weights * _compute_divergence(probabilities)).mean()

@@ -1,123 +1,137 @@
-"""Training patches cut from the user's own labeled scans."""
+"""Training patches of real scans, in a random pose and deformation."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
+import numba
 import numpy as np
 
-from brainseg_bids.errors import InputError
-from brainseg_bids.image.grids import Grid, get_data, resample_volume
-from brainseg_bids.image.morphology import make_slices
-from brainseg_bids.labels import LESION, Region, Tissue
-from brainseg_bids.networks.contract import DIENCEPHALON_INDEX, LESION_INDEX, SPECS, ModelSpec
-from brainseg_bids.networks.mirroring import mirror_structures
-from brainseg_bids.pipeline import run_stages
-from brainseg_bids.pipeline.stages.predict_prior import run_tissue_network
-from brainseg_bids.settings import Settings
-from brainseg_bids.synthesis.acquisition import add_rician_noise, sample_smooth_field
-from brainseg_bids.synthesis.label_schemes import read_tissues
+from brainseg_bids.labels import Region
+from brainseg_bids.networks.contract import LESION_INDEX, ModelSpec
+from brainseg_bids.synthesis.patches import sample_pose, sample_position_input, sample_positions
+from brainseg_bids.synthesis.render import interpolate_channel
 
-_CLASSES = SPECS["tissue"].classes
-# The classes that a voxel of each tissue may get. The first wins where the network saw none
-_TISSUE_CLASSES = {
-    Tissue.GM: [1, 2, 3, DIENCEPHALON_INDEX],
-    Tissue.WM: [4, 5, 6, LESION_INDEX, DIENCEPHALON_INDEX],
-    Tissue.CSF: [8, 7],
-}
-# Marks voxels that do not count in the loss
-IGNORED_CLASS = 255
-# Of the labeled GM and WM with the shipped network. A wrong label scheme gives far less
-_MIN_AGREEMENT = 0.5
+_WARPS = ((25, 2.6), (9, 0.5))
+# Interpolation smooths the noise, so some patches keep the scan's own voxels
+_UNINTERPOLATED_PROBABILITY = 0.3
+# Of a patch's center around the voxel that was drawn, as a fraction of the patch
+_JITTER = 0.25
+# Of the logarithm of the factor on contrasts above white matter, which differ between sites
+_BRIGHT_CONTRAST_SIGMA = 0.25
 
 
 @dataclass(frozen=True)
 class LabeledScan:
-    """A scan as the tissue network reads it, with its targets.
+    """A scan as the tissue network reads it, with its targets. Channels are the last axis.
 
     Attributes
     ----------
-    image : (x, y, z) ndarray
-    classes : (x, y, z) ndarray of uint8
-        An index into the shipped network's classes, or ``IGNORED_CLASS``.
-    structures : (channel, x / 2, y / 2, z / 2) ndarray of uint8
-        The shipped network's structure probabilities, in 255ths.
+    contrast
+        The BIDS suffix.
+    image : (x, y, z, 1) ndarray of float32
+    lesions : (x, y, z, 1) ndarray of uint8, or None
+        The traced lesions on the grid of ``image``, in 255ths. They replace those of ``classes``.
+    classes : (x, y, z, class) ndarray of uint8
+        In 255ths, on the grid of the person's reference scan. An ignored voxel has only zeros.
+    structures : (x / 2, y / 2, z / 2, channel) ndarray of uint8
+        The probabilities within each structure group, in 255ths.
+    to_targets : (4, 4) ndarray
+        From the voxels of ``image`` to those of ``classes``.
+    weight
+        Of ``classes`` and ``structures`` in the loss.
+    frequency
+        How often the scan is drawn, relative to others.
     center : (3,) ndarray
-    patch_centers : (n, 3) ndarray
-        In voxels.
+    patch_centers : tuple of (n, 3) ndarray
+        Voxels in the whole brain, in the deep structures, and at the dura.
+    lesion_centers : (n, 3) ndarray
+        Voxels in true and false lesions.
+    lesion_probability
+        The fraction of the patches outside pairs that lie at ``lesion_centers``.
     """
 
+    contrast: str
     image: np.ndarray
+    lesions: np.ndarray | None
     classes: np.ndarray
     structures: np.ndarray
+    to_targets: np.ndarray
+    weight: float
+    frequency: float
     center: np.ndarray
-    patch_centers: np.ndarray
-
-
-def load_labeled_scan(t1w: Path, labels: Path, label_scheme: str, thread_count: int) -> LabeledScan:
-    """The labels decide each voxel's tissue, and the shipped network its class within it."""
-    tissues, grid = read_tissues(labels, label_scheme)
-    values = run_stages(
-        ["conform", "locate"], {"t1w": t1w, "settings": Settings(), "threads": thread_count}
-    )
-    if not grid.matches(scan_grid := Grid.from_image(values["native"])):
-        raise InputError(f"its grid ({grid}) is not the scan's ({scan_grid})", labels)
-    image = values["levelled"]
-    probabilities, structures = run_tissue_network(
-        image, values["coarse_mask"], Settings(), thread_count
-    )
-    assert structures is not None
-    tissues = resample_volume(tissues, grid, Grid.from_image(image), order=0)
-
-    # Most tracings leave the CSF around the brain unlabeled
-    is_csf = probabilities[Region.OUTER_CSF] > 127
-    classes = np.where(is_csf, np.uint8(Region.OUTER_CSF), np.uint8(0))
-    classes[tissues == LESION] = IGNORED_CLASS
-    for tissue, candidates in _TISSUE_CLASSES.items():
-        selected = probabilities[:, tissues == tissue][candidates]
-        classes[tissues == tissue] = np.take(candidates, selected.argmax(axis=0))
-    is_brain = (tissues == Tissue.GM) | (tissues == Tissue.WM)
-    agreement = np.mean(probabilities[:, is_brain].argmax(axis=0) == classes[is_brain])
-    if not agreement >= _MIN_AGREEMENT:
-        raise InputError(
-            f"{agreement:.0%} of its GM and WM lies where the scan shows them, under the limit of "
-            f"{_MIN_AGREEMENT:.0%}; check --labels, and that it belongs to this scan",
-            labels,
-        )
-    indices = np.argwhere(classes)
-    voxels = np.ascontiguousarray(get_data(image), np.float16)
-    return LabeledScan(voxels, classes, structures, indices.mean(axis=0), indices[::50].copy())
+    patch_centers: tuple[np.ndarray, ...]
+    lesion_centers: np.ndarray
+    lesion_probability: float
 
 
 def sample_scan_patch(
-    rng: np.random.Generator, scan: LabeledScan, spec: ModelSpec, size: int
+    rng: np.random.Generator,
+    scan: LabeledScan,
+    spec: ModelSpec,
+    size: int,
+    center_probabilities: tuple[float, ...],
 ) -> dict[str, np.ndarray]:
-    """Return a patch with a little more bias and noise and a changed contrast, and its targets."""
-    patch_center = scan.patch_centers[rng.integers(len(scan.patch_centers))]
-    # Even, so that the patch is aligned with the structures
-    corner = (patch_center - size // 2).clip(0, np.array(scan.image.shape) - size) // 2 * 2
-    box = make_slices(corner, corner + size)
-    image, classes, center = scan.image[box], scan.classes[box], scan.center - corner
-    structures = scan.structures[:, *make_slices(corner // 2, (corner + size) // 2)]
-    if not spec.is_mirror_equivariant and rng.random() < 0.5:
-        image, classes, center[0] = image[::-1], classes[::-1], size - 1 - center[0]
-        structures = mirror_structures(structures)
-    image = image.astype(np.float32) ** np.exp(rng.normal(0, 0.08))
-    image *= np.exp(rng.normal(0, 0.03) + 0.02 * sample_smooth_field(rng, image.shape, 2))
-    image = add_rician_noise(rng, image, 0.04 * rng.random() ** 2) * (image > 0)
+    """Return a cube of ``size`` voxels with its targets, for ``Imager.synthesize_batch``."""
+    candidates = scan.patch_centers[rng.choice(3, p=center_probabilities)]
+    if center_probabilities[0] and rng.random() < scan.lesion_probability:
+        candidates = scan.lesion_centers
+    center = rng.choice(candidates) + size * rng.uniform(-_JITTER, _JITTER, 3)
+    # A patch that is centered on the surface would be half air
+    center = center.clip(0.4 * size, np.array(scan.image.shape[:3]) - 0.4 * size)
+    if rng.random() < _UNINTERPOLATED_PROBABILITY:
+        center, pose = np.floor(center) + 0.5, np.diag([rng.choice([-1.0, 1.0]), 1, 1])
+        positions = sample_positions(rng, center, pose, size, ())
+    else:
+        pose = sample_pose(rng)
+        positions = sample_positions(rng, center, pose, size, _WARPS)
+    (image,) = _sample_volume(scan.image, positions)
+    if scan.contrast != "T1w":
+        image += np.expm1(rng.normal(0, _BRIGHT_CONTRAST_SIGMA)) * (image - 1).clip(0)
 
-    fractions = np.equal.outer(np.arange(len(_CLASSES)), classes).astype(np.float32)
-    patch = {
-        "image": spec.transform_intensity(image)[None].astype(np.float32),
-        "position": spec.compute_position(image.shape, center + rng.normal(0, 3, 3)),
-        "fractions": fractions[: len(spec.classes)],
-    }
-    if not spec.structure_groups:
+    matrix = scan.to_targets[:3].astype(np.float32)
+    target_positions = np.tensordot(matrix[:, :3], positions, 1) + matrix[:, 3, None, None, None]
+    fractions = _sample_volume(scan.classes, target_positions) / 255
+    if scan.lesions is not None:
+        (lesions,) = _sample_volume(scan.lesions, positions) / 255
         fractions[Region.CEREBRAL_WM] += fractions[LESION_INDEX]
-        fractions[Region.DEEP_GREY] += fractions[DIENCEPHALON_INDEX]
-        return patch
-    # Without these targets, the structure outputs would drift as the shared layers change
-    half = size // 2
-    pooled = fractions.reshape(-1, half, 2, half, 2, half, 2).mean(axis=(2, 4, 6))
-    parents = [pooled[_CLASSES.index(name)] for name in list(spec.structure_groups)[:-1]]
-    parents.append(pooled[Region.CEREBRAL_CORTEX : Region.BRAINSTEM].sum(axis=0))
-    return patch | {"structures": np.repeat(parents, spec.group_sizes, axis=0) * structures / 255}
+        fractions *= 1 - lesions
+        fractions[LESION_INDEX] = lesions
+    # Another scan of the person may show a part that was cut or stripped from this one
+    fractions[:, image == 0] = np.eye(len(fractions), 1)
+
+    structures = _sample_volume(scan.structures, (_pool_blocks(target_positions) - 0.5) / 2) / 255
+    if np.linalg.det(pose) < 0:
+        structures[-2:] = structures[:-3:-1].copy()
+    pooled = _pool_blocks(fractions)
+    parents = [pooled[spec.classes.index(name)] for name in list(spec.structure_groups)[:-1]]
+    parents.append(pooled[Region.CEREBRAL_CORTEX : Region.BRAINSTEM].sum(0) + pooled[LESION_INDEX])
+    return {
+        "image": image,
+        "position": sample_position_input(rng, scan.center - center, pose, spec, size),
+        "fractions": fractions,
+        "structures": np.repeat(parents, spec.group_sizes, axis=0) * structures,
+        "weight": np.array(scan.weight, np.float32),
+    }
+
+
+def _pool_blocks(volumes: np.ndarray) -> np.ndarray:
+    """Average (channel, x, y, z) over blocks of 2³ voxels."""
+    volumes = volumes[:, ::2] + volumes[:, 1::2]
+    volumes = volumes[:, :, ::2] + volumes[:, :, 1::2]
+    return (volumes[..., ::2] + volumes[..., 1::2]) / 8
+
+
+def _sample_volume(volume: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """Interpolate (x, y, z, channel) at (3, ...) ``positions``, repeating its edges."""
+    limits = np.array(volume.shape[:3], np.float32)[:, None] - np.float32(1.001)
+    values = _interpolate_points(volume, positions.reshape(3, -1).clip(0, limits))
+    return values.reshape(-1, *positions.shape[1:])
+
+
+@numba.njit(nogil=True, fastmath=True)
+def _interpolate_points(volume: np.ndarray, points: np.ndarray) -> np.ndarray:
+    values = np.empty((volume.shape[3], points.shape[1]), np.float32)
+    for index in range(points.shape[1]):
+        x, y, z = points[0, index], points[1, index], points[2, index]
+        for channel in range(volume.shape[3]):
+            values[channel, index] = interpolate_channel(volume, x, y, z, channel)
+    return values

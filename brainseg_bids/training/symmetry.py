@@ -11,17 +11,12 @@ from brainseg_bids.training.unet import UNet
 
 
 class MirrorConstraint:
-    """Projects weights or gradients onto the mirror-equivariant subspace.
-
-    A network that was trained without the constraint is left unchanged.
-    """
+    """Projects weights or gradients onto the mirror-equivariant subspace."""
 
     def __init__(self, network: UNet) -> None:
         self._layers: list[tuple[nn.Module, torch.Tensor, torch.Tensor, torch.Tensor]] = []
         for name, layer in network.named_modules():
-            if network.spec.is_mirror_equivariant and isinstance(
-                layer, nn.Conv3d | nn.ConvTranspose3d
-            ):
+            if isinstance(layer, nn.Conv3d | nn.ConvTranspose3d):
                 device = layer.weight.device
                 inputs, outputs = map(_swap_channels, (layer.in_channels, layer.out_channels))
                 signs = torch.ones(layer.weight.shape[1], 1, 1, 1)
@@ -37,6 +32,14 @@ class MirrorConstraint:
                 self._layers.append(
                     (layer, inputs.to(device), outputs.to(device), signs.to(device))
                 )
+
+    @torch.no_grad()
+    def remove_asymmetry(self) -> list[tuple[torch.Tensor, torch.Tensor]]:
+        """Project the weights, and return each with the part that it has lost."""
+        weights = [weight for layer, *_ in self._layers for weight in layer.parameters()]
+        originals = [weight.clone() for weight in weights]
+        self.project()
+        return [(new, old - new) for new, old in zip(weights, originals, strict=True)]
 
     @torch.no_grad()
     def project(self, *, gradients: bool = False) -> None:

@@ -9,7 +9,7 @@ from torch.nn.functional import relu
 from brainseg_bids.networks.contract import ModelSpec
 
 _POSITION_WIDTH = 32
-# Residual blocks that format 2 adds at the coarsest level, for a wider receptive field
+# Further residual blocks at the coarsest level, for a wider receptive field
 _EXTRA_BLOCK_COUNT = 3
 
 
@@ -30,7 +30,7 @@ class UNet(nn.Module):
     Parameters
     ----------
     spec
-        Decides the outputs, the position input and, through its format, the depth.
+        Decides the outputs and the position input.
     widths
         The channel count of each level, finest first.
     """
@@ -45,10 +45,8 @@ class UNet(nn.Module):
         self.up = nn.ModuleList(nn.ConvTranspose3d(b, a, 2, stride=2) for a, b in pairwise(widths))
         self.decode = nn.ModuleList(Residual(width) for width in widths[:-1])
         self.head = nn.Conv3d(widths[0], len(spec.classes), 1)
-        self.context, self.refine = nn.Sequential(), nn.Sequential()
-        if spec.format_version > 1:
-            self.context.extend(Residual(widths[3]) for _ in range(_EXTRA_BLOCK_COUNT))
-            self.refine.append(Residual(widths[2]))
+        self.context = nn.Sequential(*(Residual(widths[3]) for _ in range(_EXTRA_BLOCK_COUNT)))
+        self.refine = nn.Sequential(Residual(widths[2]))
         if spec.position != "none":
             self.place = nn.Sequential(
                 nn.Conv3d(3, _POSITION_WIDTH, 1),

@@ -10,12 +10,14 @@ import pytest
 from brainseg_bids import segment
 from brainseg_bids.cli import tools
 from brainseg_bids.files import compute_sha256
+from brainseg_bids.networks.contract import ModelConstants
 from brainseg_bids.networks.inference import Network
 from brainseg_bids.settings import Settings
 from tests.helpers import compute_agreement, load_voxels, make_like_image, write_dataset
 
 pytestmark = pytest.mark.training
 FORMAT_1_MODEL = Path(__file__).parents[1] / "data" / "tissue_format1.onnx"
+FORMAT_2_MODEL = FORMAT_1_MODEL.with_name("tissue_format2.onnx")
 
 
 @pytest.fixture(autouse=True)
@@ -89,13 +91,23 @@ def test_a_model_states_its_contrasts_and_is_mirror_equivariant(map_directory, t
     np.testing.assert_allclose(swapped, expected.structures.astype(int), atol=1)
 
 
-def test_a_format_1_model_is_trained_on_and_stays_in_its_format(map_directory, tmp_path):
-    from brainseg_bids.training.export import load_network
+def test_a_starting_model_becomes_equivariant_and_stores_its_constants(map_directory, tmp_path):
+    import torch
 
-    assert run_training(map_directory, tmp_path, "--start", FORMAT_1_MODEL) == 0
-    before, after = map(load_network, (FORMAT_1_MODEL, tmp_path / "tissue.onnx"))
-    assert after.spec == before.spec
-    assert 0 < (after.stem.weight - before.stem.weight).abs().max() < 0.05
+    from brainseg_bids.training.export import export_network, load_network
+    from brainseg_bids.training.symmetry import MirrorConstraint
+
+    network = load_network(FORMAT_2_MODEL)
+    network.spec = replace(network.spec, is_mirror_equivariant=False)
+    with torch.no_grad():
+        network.stem.weight[:, :, 0] += 0.5
+    export_network(network, tmp_path / "start.onnx")
+    options = "--start", tmp_path / "start.onnx", "--constants", "prior_exponent=1.5"
+    assert run_training(map_directory, tmp_path, *options) == 0
+    trained = load_network(tmp_path / "tissue.onnx")
+    assert trained.spec.is_mirror_equivariant
+    assert trained.spec.constants == ModelConstants(prior_exponent=1.5)
+    assert max(part.abs().max() for _, part in MirrorConstraint(trained).remove_asymmetry()) < 1e-6
 
 
 def test_onnx_runtime_computes_what_pytorch_does(tmp_path):
@@ -104,8 +116,6 @@ def test_onnx_runtime_computes_what_pytorch_does(tmp_path):
     from brainseg_bids.training.export import export_network, load_network
 
     network = load_network(Settings().get_network_path("tissue"))
-    # Inference then reads the image in its own handedness, as PyTorch does
-    network.spec = replace(network.spec, is_mirror_equivariant=True)
     export_network(network, tmp_path / "model.onnx")
     image, center = np.random.default_rng(0).random((24, 32, 8), "f4"), np.array([5.0, 8, 4])
     position = torch.tensor(network.spec.compute_position(image.shape, center))
@@ -158,7 +168,11 @@ def test_bad_input_gets_one_line(map_directory, labeled_root, tmp_path, capsys):
         (map_directory, ["--start", Settings().get_network_path("mask")], "a mask network"),
         (map_directory, ["--start", "shiped"], "no such file"),
         (map_directory, ["--device", "cuda:99"], "no device"),
-        (map_directory, ["--start", FORMAT_1_MODEL, "--contrasts", "T2w"], "of format 2 only"),
+        (map_directory, ["--start", FORMAT_1_MODEL], "cannot be trained"),
+        (map_directory, ["--maps", map_directory], "need --scans"),
+        (map_directory, ["--hold-back", "2"], "no input's name starts"),
+        (map_directory, ["--hold-back", "0", "1"], "no input to train on"),
+        (labels, ["--scans", scans, "--contrasts", "FLAIR"], "0 FLAIR scans"),
         (labels, ["--scans", tmp_path / "one"], "no sub-b_T1w"),
         (labels, ["--scans", scans, "--network", "mask"], "only the tissue"),
     ]:

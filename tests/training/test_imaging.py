@@ -86,26 +86,3 @@ def test_workers_render_the_same_patches_without_a_copy_of_the_heads(ball_head):
     )
     assert len(expected) == 3
     assert np.array_equal(actual, expected)
-
-
-@pytest.mark.parametrize("format_version", [1, 2])
-def test_patches_of_a_scan_keep_their_labels_and_position(format_version):
-    from brainseg_bids.networks.contract import FORMAT_1_SPECS, SPECS
-    from brainseg_bids.training.scans import IGNORED_CLASS, LabeledScan, sample_scan_patch
-
-    spec = (FORMAT_1_SPECS if format_version == 1 else SPECS)["tissue"]
-    classes = np.ones((40, 40, 40), np.uint8)
-    classes[:12], classes[:, :4] = 4, IGNORED_CLASS
-    structures = np.full((14, 20, 20, 20), 255, np.uint8)
-    image = np.float16(classes == 4) + 0.5
-    scan = LabeledScan(image, classes, structures, np.full(3, 30.0), np.array([[12, 2, 39]]))
-    for seed in range(6):
-        patch = sample_scan_patch(np.random.default_rng(seed), scan, spec, 16)
-        fractions = patch["fractions"]
-        assert len(fractions) == len(spec.classes)
-        assert np.array_equal(patch["image"][0] > 1, fractions[4])
-        assert not fractions[:, :, :4].any()
-        distance = np.abs(patch["position"][0, :, 0, 0])
-        assert (distance[0] > distance[-1]) == fractions[4, 0].any()
-        if format_version == 2:
-            assert 8 * patch["structures"][0].sum() == fractions[1].sum()

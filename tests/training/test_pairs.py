@@ -7,17 +7,17 @@ import pytest
 from brainseg_bids.synthesis.head import load_head
 
 pytestmark = pytest.mark.training
-SIZE = 24
+SIZE = 32
 
 
 @pytest.fixture(scope="module")
 def batches(map_directory):
-    from brainseg_bids.training.batches import PatchDataset, iterate_steps
+    from brainseg_bids.training.batches import iterate_steps
     from brainseg_bids.training.config import CONFIGS
 
     config = replace(CONFIGS["tissue"], patch_size=SIZE, batch_size=4)
-    dataset = PatchDataset(config, [load_head(map_directory / "0.nii")], seed=0)
-    return list(iterate_steps(dataset, range(5), "cpu", 0))
+    steps = iterate_steps(config, [load_head(map_directory / "0.nii")], 0, range(5), "cpu", 0)
+    return [batch for (batch,) in steps]
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +30,7 @@ def pairs(batches):
 
 def test_two_steps_in_five_are_pairs_with_as_many_images(batches, pairs):
     assert ["shift" in batch for batch in batches] == [False, False, True, False, True]
-    assert pairs["image"].shape == (4, 1, SIZE, SIZE, SIZE)
+    assert pairs["image"].shape == (4, 1, *[SIZE - 8] * 3)
 
 
 def test_the_position_moves_with_the_image(pairs):

@@ -63,6 +63,10 @@ _TISSUE_WEIGHTS = np.array(
 _LIMBIC_MARGIN = 2
 # In the same voxels
 _SIDE_WINDOW = 13
+_NO_LESION_VOLUME_NOTE = (
+    "White matter lesions count as WM, but have no volume or map: other contrasts than a "
+    "whole-brain FLAIR show them too poorly."
+)
 
 
 class AssignStructuresOutputs(NamedTuple):
@@ -85,6 +89,7 @@ def assign_structures(
     threads: int,
     structure_prior: Image | None = None,
     lesion: Image | None = None,
+    lesion_contrast: str | None = None,
 ) -> AssignStructuresOutputs:
     """Divide each tissue among the named structures, and locate the white matter lesions.
 
@@ -102,6 +107,8 @@ def assign_structures(
         Probabilities from 0 to 255 within each of ``STRUCTURE_GROUPS``, at half resolution.
     lesion
         Voxels that belong to no structure, on the mask's grid.
+    lesion_contrast
+        The contrast that the prior's white matter lesions came from, if they are to be reported.
     """
     if structure_prior is None:
         note = "The model names no structures and no white matter lesions."
@@ -154,9 +161,9 @@ def assign_structures(
     map_in_threads(_fill_border, labels, threads)
     return AssignStructuresOutputs(
         masker.grid.make_image(labels),
-        masker.grid.make_image(wmh.reshape(masker.grid.shape)),
+        masker.grid.make_image(wmh.reshape(masker.grid.shape)) if lesion_contrast else None,
         {s.key: totals[:, s.label == _LABELS].sum(axis=1).tolist() for s in STRUCTURES},
-        {},
+        {"Notes": [] if lesion_contrast else [_NO_LESION_VOLUME_NOTE]},
     )
 
 

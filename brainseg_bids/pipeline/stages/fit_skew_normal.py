@@ -11,6 +11,7 @@ from brainseg_bids.algorithms.tissue_model import TissueModel, normalize_prior
 from brainseg_bids.image.grids import Grid, Image
 from brainseg_bids.image.morphology import gather_voxels
 from brainseg_bids.labels import REGIONS_TO_TISSUES, Region, Tissue
+from brainseg_bids.networks.contract import ModelConstants
 from brainseg_bids.parallel import call_in_threads, split_into_chunks
 from brainseg_bids.pipeline import Metadata
 from brainseg_bids.pipeline.masker import (
@@ -19,7 +20,7 @@ from brainseg_bids.pipeline.masker import (
     find_uncertain_voxels,
     select_regions,
 )
-from brainseg_bids.pipeline.prior import Subclass, has_subclasses
+from brainseg_bids.pipeline.prior import Subclass
 from brainseg_bids.settings import Settings
 
 _MIN_INTRACRANIAL_PROBABILITY = 0.6
@@ -31,7 +32,7 @@ class _Voxels(NamedTuple):
     intensities: np.ndarray
     regions: np.ndarray
     intracranial_probability: np.ndarray
-    is_wmh: np.ndarray
+    lesion_probability: np.ndarray
 
 
 def fit_skew_normal(
@@ -43,6 +44,7 @@ def fit_skew_normal(
     is_intracranial_mask: bool,
     contrasts: Image | None = None,
     lesion: Image | None = None,
+    model_constants: dict[str, float] | None = None,
 ) -> ClassificationOutputs:
     """Fit the skew-normal model, and compute volume fractions.
 
@@ -64,22 +66,26 @@ def fit_skew_normal(
         Additional channels on the grid of ``mask``; NaN outside their field of view.
     lesion
         Voxels to exclude from the fit, on the grid of ``mask``.
+    model_constants
+        The fields of the tissue network's ``ModelConstants``.
     """
+    exponent = ModelConstants(**model_constants or {}).prior_exponent
     masker = Masker.from_mask(mask)
     images = [masker.flatten_image(image) for image in (conformed, contrasts) if image is not None]
     channels = masker.flatten_image(prior)
 
     def gather_inputs(indices: np.ndarray) -> _Voxels:
         values = channels.take(indices, axis=1)
+        # The slice is empty if the model has no lesion class
         return _Voxels(
             np.vstack([image.take(indices, axis=1) for image in images]),
             select_regions(values),
             1 - values[0] / np.float32(255),
-            values[Subclass.LESION] > 0 if has_subclasses(values) else np.zeros(len(indices), bool),
+            values[Subclass.LESION : Subclass.LESION + 1].sum(axis=0, dtype=np.float32) / 255,
         )
 
     sample = masker.indices[masker.sample_indices(excluded=lesion)]
-    sample = sample[~gather_inputs(sample).is_wmh]
+    sample = sample[gather_inputs(sample).lesion_probability < 0.5]
     sampled = gather_inputs(sample)
     sampled_intensities = sampled.intensities.astype(float)
     sampled_prior = sampled.regions / sampled.regions.sum(axis=0, dtype=float)
@@ -100,7 +106,11 @@ def fit_skew_normal(
 
     def classify_voxels(indices: np.ndarray) -> None:
         values = _compute_fractions(
-            model, gather_inputs(indices), gather_voxels(fields, indices), is_intracranial_mask
+            model,
+            gather_inputs(indices),
+            gather_voxels(fields, indices),
+            exponent,
+            is_intracranial_mask,
         )
         for volume, channel in zip(fractions, values, strict=True):
             volume.reshape(-1)[indices] = channel
@@ -138,16 +148,20 @@ def _find_border_indices(masker: Masker, prior: np.ndarray, lesion: Image | None
 
 
 def _compute_fractions(
-    model: TissueModel, voxels: _Voxels, field: np.ndarray, is_intracranial_mask: bool
+    model: TissueModel,
+    voxels: _Voxels,
+    field: np.ndarray,
+    prior_exponent: float,
+    is_intracranial_mask: bool,
 ) -> np.ndarray:
     """Return the fractions (tissue, voxel). ``field`` has the shape of the intensities."""
     x, prior = voxels.intensities, voxels.regions
-    fractions = model.compute_fractions(np.nan_to_num(x), field, prior)
+    fractions = model.compute_fractions(np.nan_to_num(x), field, prior, prior_exponent)
     if (uncovered := ~np.isfinite(x).all(axis=0)).any():
         t1w = x[:1, uncovered], field[:1, uncovered], prior[:, uncovered]
-        fractions[:, uncovered] = model.marginalize_to_t1w().compute_fractions(*t1w)
+        fractions[:, uncovered] = model.marginalize_to_t1w().compute_fractions(*t1w, prior_exponent)
     # A lesion is white matter whatever its intensity, so there the prior decides
-    prior_weight = voxels.is_wmh.astype(np.float32)
+    prior_weight = np.minimum(2 * voxels.lesion_probability, 1)
     if is_intracranial_mask:
         # Dura, marrow and sinuses are as bright as tissue, so among them the prior decides
         prior_weight = np.maximum(

@@ -13,7 +13,7 @@ from brainseg_bids.image.morphology import (
     find_largest_component,
 )
 from brainseg_bids.labels import Region
-from brainseg_bids.networks.contract import COARSE_MM
+from brainseg_bids.networks.contract import COARSE_MM, ModelConstants
 from brainseg_bids.parallel import call_in_threads
 from brainseg_bids.pipeline.masker import MaskOutputs, compute_roi_mask
 from brainseg_bids.pipeline.prior import compute_pure_median
@@ -22,10 +22,6 @@ from brainseg_bids.pipeline.prior import compute_pure_median
 _STRIPPED_DILATION_STEPS = 4
 # In voxels from a cut. Interpolation darkens the outermost, which is then classified as GM
 _RIM_WIDTH = 3
-# Probabilities from 0 to 255, set low because including dura is better than excluding brain
-_INTRACRANIAL_THRESHOLD = 35
-_TISSUE_THRESHOLD = 6
-_SMOOTHED_THRESHOLD = 107
 # Below this probability, a voxel that is darker than this fraction of CSF is bone
 _CONFIDENT_THRESHOLD = 127
 _MAX_BONE_FRACTION = 0.7
@@ -34,7 +30,12 @@ _MAX_BONE_INTENSITY = 0.25
 
 
 def network_mask(
-    prior: Image, coarse_mask: Image, levelled: Image, is_stripped: bool, threads: int
+    prior: Image,
+    coarse_mask: Image,
+    levelled: Image,
+    is_stripped: bool,
+    threads: int,
+    model_constants: dict[str, float] | None = None,
 ) -> MaskOutputs:
     """Compute the brain mask from the tissue network's probabilities.
 
@@ -50,12 +51,16 @@ def network_mask(
         Whether the input is skull-stripped, in which case the mask extends to its edge.
     threads
         Number of threads.
+    model_constants
+        The fields of the tissue network's ``ModelConstants``.
     """
     box, probabilities = Grid.from_image(prior), get_data(prior)
     image = get_data(levelled)
     has_signal = image > 0
     roi_mask = compute_roi_mask(coarse_mask, box)
-    mask = roi_mask & has_signal & _find_intracranial_voxels(probabilities, image, roi_mask, box)
+    constants = ModelConstants(**model_constants or {})
+    mask = _find_intracranial_voxels(probabilities, image, roi_mask, box, constants)
+    mask &= roi_mask & has_signal
     if is_stripped and has_signal[~roi_mask].mean() < 0.1:
         mask = dilate_mask(mask, _STRIPPED_DILATION_STEPS) & has_signal
     mask = find_largest_component(mask)
@@ -76,16 +81,21 @@ def network_mask(
 
 
 def _find_intracranial_voxels(
-    probabilities: np.ndarray, image: np.ndarray, roi_mask: np.ndarray, box: Grid
+    probabilities: np.ndarray,
+    image: np.ndarray,
+    roi_mask: np.ndarray,
+    box: Grid,
+    constants: ModelConstants,
 ) -> np.ndarray:
     inside = (255 - probabilities[0]) * roi_mask
     tissue = probabilities[Region.CEREBRAL_CORTEX : Region.VENTRICLES].sum(axis=0, dtype=np.uint16)
     # Smoothing closes the gaps of low probability at nerves and vessels
     coarse = box.rescale(COARSE_MM)
     smoothed = ndimage.gaussian_filter(resample_volume(inside, box, coarse), 0.85, mode="constant")
-    is_possible = (inside > _INTRACRANIAL_THRESHOLD) | (
-        resample_volume(smoothed, coarse, box) > _SMOOTHED_THRESHOLD
+    is_possible = (inside > int(255 * constants.intracranial_threshold)) | (
+        resample_volume(smoothed, coarse, box) > 255 * constants.smoothed_threshold
     )
     fluid = compute_pure_median(image[:, ::2, ::2], probabilities[Region.VENTRICLES, :, ::2, ::2])
     is_possible &= image > min(_MAX_BONE_FRACTION * fluid, _MAX_BONE_INTENSITY)
-    return is_possible | (inside > _CONFIDENT_THRESHOLD) | (tissue > _TISSUE_THRESHOLD)
+    is_tissue = tissue > int(255 * constants.tissue_threshold)
+    return is_possible | (inside > _CONFIDENT_THRESHOLD) | is_tissue

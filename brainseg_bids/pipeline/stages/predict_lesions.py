@@ -7,19 +7,23 @@ import numpy as np
 from brainseg_bids.algorithms.bias import LegendreBasis, fit_mixture_field
 from brainseg_bids.image.grids import Grid, Image, get_data, resample_volume
 from brainseg_bids.labels import CLASS_COUNT, Region
+from brainseg_bids.networks.contract import LESION_INDEX
 from brainseg_bids.pipeline import Metadata
 from brainseg_bids.pipeline.masker import Masker
-from brainseg_bids.pipeline.prior import Subclass, get_lesion_probability, has_subclasses
-from brainseg_bids.pipeline.stages.predict_prior import run_tissue_network
+from brainseg_bids.pipeline.prior import Subclass, has_subclasses
+from brainseg_bids.pipeline.stages.predict_prior import load_tissue_network, run_tissue_network
 from brainseg_bids.settings import Settings
 
 _FIELD_DEGREE = 3
 # In a FLAIR, the ventricles are darker than this fraction of white matter
 _MAX_VENTRICLE_INTENSITY = 0.85
+# Of the cerebral white matter. The lesion volume of a smaller slab would be too low
+_MIN_COVERAGE = 0.95
 
 
 class PredictLesionsOutputs(NamedTuple):
     prior: Image
+    lesion_contrast: str | None
     facts: Metadata
 
 
@@ -41,7 +45,7 @@ def predict_lesions(
     """
     box, probabilities = Grid.from_image(prior), get_data(prior).copy()
     if not has_subclasses(probabilities):
-        return PredictLesionsOutputs(prior, {})
+        return PredictLesionsOutputs(prior, None, {})
     flair = resample_volume(get_data(flair_channel), Grid.from_image(flair_channel), box)
     normalized, ventricle_intensity = _normalize_intensity(box.make_image(flair), prior)
     if not ventricle_intensity < _MAX_VENTRICLE_INTENSITY:
@@ -49,10 +53,13 @@ def predict_lesions(
             f"The FLAIR's ventricles are {ventricle_intensity:.2f} times as bright as its white "
             f"matter (limit {_MAX_VENTRICLE_INTENSITY}), so lesions were not taken from it."
         )
-        return PredictLesionsOutputs(prior, {"Warnings": [note]})
-    classes, _ = run_tissue_network(normalized, coarse_mask, Settings(contrast="FLAIR"), threads)
+        return PredictLesionsOutputs(prior, None, {"Warnings": [note]})
+    network = load_tissue_network(Settings(contrast="FLAIR"), threads)
+    classes, _ = run_tissue_network(network, normalized, coarse_mask)
+    is_covered = flair > 0
+    coverage = is_covered[probabilities[Region.CEREBRAL_WM] > 127].mean()
     lesion = probabilities[Subclass.LESION]
-    np.copyto(lesion, get_lesion_probability(classes), where=flair > 0)
+    np.copyto(lesion, classes[LESION_INDEX], where=is_covered)
 
     # A lesion is white matter, although the primary image may show it as cortex or CSF
     is_changed = lesion > probabilities[Region.CEREBRAL_WM]
@@ -60,8 +67,15 @@ def predict_lesions(
     changed = np.rint(changed * ((255 - white) / (255.0 - changed[Region.CEREBRAL_WM])))
     changed[[Region.CEREBRAL_WM, Subclass.LESION]] = white
     probabilities[:, is_changed] = changed
+    if coverage < _MIN_COVERAGE:
+        note = (
+            f"The FLAIR covers {coverage:.0%} of the cerebral white matter; a lesion volume needs "
+            f"{_MIN_COVERAGE:.0%}."
+        )
+        return PredictLesionsOutputs(box.make_image(probabilities), None, {"Notes": [note]})
+    lesion *= is_covered
     note = "White matter lesions were taken from the FLAIR."
-    return PredictLesionsOutputs(box.make_image(probabilities), {"Notes": [note]})
+    return PredictLesionsOutputs(box.make_image(probabilities), "FLAIR", {"Notes": [note]})
 
 
 def _normalize_intensity(image: Image, prior: Image) -> tuple[Image, float]:

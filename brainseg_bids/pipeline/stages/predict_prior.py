@@ -1,5 +1,6 @@
 """The ``predict_prior`` stage."""
 
+from dataclasses import asdict
 from typing import NamedTuple
 
 import nibabel as nb
@@ -9,8 +10,6 @@ from brainseg_bids.errors import UsageError
 from brainseg_bids.image.grids import Grid, Image, get_data
 from brainseg_bids.networks.calibration import calibrate_structures
 from brainseg_bids.networks.inference import Network, Prediction
-from brainseg_bids.networks.mirroring import predict_symmetrically
-from brainseg_bids.pipeline.lesions import weigh_lesions
 from brainseg_bids.pipeline.masker import compute_roi_mask
 from brainseg_bids.pipeline.prior import build_prior
 from brainseg_bids.settings import Settings
@@ -21,6 +20,8 @@ class PredictPriorOutputs(NamedTuple):
 
     prior: Image
     structure_prior: Image | None
+    model_constants: dict[str, float]
+    lesion_contrast: str | None
 
 
 def predict_prior(
@@ -40,29 +41,37 @@ def predict_prior(
         Number of threads.
     """
     box = Grid.from_image(levelled)
-    classes, structures = run_tissue_network(levelled, coarse_mask, settings, threads)
-    prior = box.make_image(build_prior(classes, get_data(levelled)))
-    if structures is None:
-        return PredictPriorOutputs(prior, None)
-    return PredictPriorOutputs(prior, box.rescale(2 * box.spacing).make_image(structures))
+    network = load_tissue_network(settings, threads)
+    classes, structures = run_tissue_network(network, levelled, coarse_mask)
+    return PredictPriorOutputs(
+        box.make_image(build_prior(classes, get_data(levelled))),
+        None if structures is None else box.rescale(2 * box.spacing).make_image(structures),
+        asdict(network.spec.constants),
+        # In any other contrast, the network's lesions have too wrong a volume to report
+        "FLAIR" if settings.contrast == "FLAIR" and structures is not None else None,
+    )
 
 
-def run_tissue_network(
-    levelled: Image, coarse_mask: Image, settings: Settings, thread_count: int
-) -> Prediction:
-    """Run the tissue network of ``settings`` on ``levelled``, near ``coarse_mask``."""
+def load_tissue_network(settings: Settings, thread_count: int) -> Network:
+    """Load the tissue network of ``settings``, and check that it knows their contrast."""
     path = settings.get_network_path("tissue")
     network = Network(path, "tissue", thread_count)
     if settings.contrast not in network.spec.contrasts:
         trained = ", ".join(network.spec.contrasts)
         raise UsageError(f"the model is for {trained} images, not {settings.contrast}", path)
-    box = Grid.from_image(levelled)
-    to_box = np.linalg.solve(box.affine, coarse_mask.affine)
-    center = nb.affines.apply_affine(to_box, np.argwhere(get_data(coarse_mask)).mean(axis=0))
-    prediction = predict_symmetrically(
-        network, get_data(levelled), center, compute_roi_mask(coarse_mask, box)
-    )
+    return network
+
+
+def run_tissue_network(network: Network, image: Image, coarse_mask: Image) -> Prediction:
+    """Run ``network`` on the normalized ``image``, near ``coarse_mask``."""
+    roi_mask = compute_roi_mask(coarse_mask, Grid.from_image(image))
+    center = find_brain_center(image, coarse_mask)
+    prediction = network.predict_probabilities(get_data(image), center, roi_mask)
     calibrate_structures(prediction, network.spec)
-    if settings.contrast == "FLAIR":
-        weigh_lesions(prediction.classes, get_data(levelled))
     return prediction
+
+
+def find_brain_center(image: Image, coarse_mask: Image) -> np.ndarray:
+    """Return the centroid of ``coarse_mask``, in the voxels of ``image``."""
+    to_image = np.linalg.solve(image.affine, coarse_mask.affine)
+    return nb.affines.apply_affine(to_image, np.argwhere(get_data(coarse_mask)).mean(axis=0))

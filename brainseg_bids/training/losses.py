@@ -1,0 +1,74 @@
+"""The terms of the training loss."""
+
+import torch
+from torch import Tensor
+
+from brainseg_bids.networks.contract import LESION_INDEX
+from brainseg_bids.training.imaging import Batch
+from brainseg_bids.training.pairs import compute_class_divergence, compute_group_divergence
+from brainseg_bids.training.unet import UNet
+
+# Of each structure group's loss against the class loss. The last group is the hemisphere
+_STRUCTURE_WEIGHT, _HEMISPHERE_WEIGHT = 2.0, 0.3
+# Of the divergence within pairs against the cross-entropy
+_PAIR_WEIGHT = 0.7
+# A parcel's weight is its size to the negative of this power
+_PARCEL_SIZE_EXPONENT = 0.25
+_LESION_DICE_WEIGHT = 0.12
+# In voxels. Without it, a patch that has no lesion would have no gradient
+_DICE_SMOOTHING = 40
+
+
+def compute_losses(network: UNet, batch: Batch) -> Tensor:
+    """Return the cross-entropy of the classes and of each structure group, and the extra terms.
+
+    The targets are volume fractions, so the outputs estimate volume fractions too. A network for
+    FLAIRs has a term for lesions, and a batch of pairs has one for their divergence.
+    """
+    image, spec = batch["image"], network.spec
+    with torch.autocast("cuda", torch.bfloat16, enabled=image.is_cuda, cache_enabled=False):
+        logits, structure_logits = network(image, batch["position"])
+    fractions = batch["fractions"]
+    terms = [(1.0, logits, _balance_parcels(fractions) if spec.network == "parcels" else fractions)]
+    if structure_logits is not None:
+        sizes = spec.group_sizes
+        weights = [_STRUCTURE_WEIGHT] * (len(sizes) - 1) + [_HEMISPHERE_WEIGHT]
+        groups = structure_logits.split(sizes, dim=1), batch["structures"].split(sizes, dim=1)
+        terms += zip(weights, *groups, strict=True)
+    logs = [output.contiguous().log_softmax(1, torch.float32) for _, output, _ in terms]
+    losses = [
+        -weight * ((log * target).sum(1).mean((1, 2, 3)) * batch["weight"]).mean()
+        for log, (weight, _, target) in zip(logs, terms, strict=True)
+    ]
+    if spec.network == "tissue" and "FLAIR" in spec.contrasts:
+        losses.append(_compute_lesion_loss(logs[0][:, LESION_INDEX], fractions))
+    if "shift" in batch and spec.network == "parcels":
+        losses.append(_PAIR_WEIGHT * compute_group_divergence(logits, fractions, batch))
+    elif "shift" in batch:
+        divergence = compute_class_divergence(logits, batch)
+        for weight, output, target in terms[1:-1]:
+            divergence = divergence + weight * compute_group_divergence(output, target, batch)
+        losses.append(_PAIR_WEIGHT * divergence)
+    return torch.stack(losses)
+
+
+def _balance_parcels(fractions: Tensor) -> Tensor:
+    """Give small parcels more weight. They would seldom be the most probable anywhere."""
+    sizes = fractions.sum((0, 2, 3, 4), keepdim=True)
+    # A patch may hold only a sliver of a large parcel
+    weights = (sizes + 0.1 * sizes.mean() + 1) ** -_PARCEL_SIZE_EXPONENT
+    return fractions * weights * (sizes.sum() + 1) / ((sizes * weights).sum() + 1)
+
+
+def _compute_lesion_loss(log_probability: Tensor, fractions: Tensor) -> Tensor:
+    """Return the binary cross-entropy of lesion, plus each patch's weighted soft Dice loss.
+
+    Cross-entropy alone neglects small lesions, and spreads probability over healthy white matter.
+    """
+    expected, is_labeled = fractions[:, LESION_INDEX], fractions.sum(1)
+    probability = log_probability.exp()
+    log_complement = (1 + 1e-6 - probability).log()
+    entropy = -(expected * log_probability + (is_labeled - expected) * log_complement).mean()
+    error = ((probability * is_labeled - expected).abs()).sum((1, 2, 3))
+    total = (probability * is_labeled + expected).sum((1, 2, 3))
+    return entropy + _LESION_DICE_WEIGHT * (error / (total + _DICE_SMOOTHING)).mean()
