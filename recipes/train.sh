@@ -1,0 +1,37 @@
+#!/usr/bin/env bash
+# Repeats the training of the shipped networks, from the weights of commit 283da8c.
+# Run it again to resume. docs/model-card.md describes DATA.
+set -euo pipefail
+[ $# = 2 ] || { echo "usage: $0 DATA OUTPUT_DIRECTORY" >&2; exit 64; }
+repository=$(realpath "$(dirname "$0")/..")
+data=$(realpath "$1")
+mkdir -p "$2"/{start,maps,parcel_maps,scans}
+cd "$2"
+
+for name in tissue tissue_other parcels; do
+    git -C "$repository" show "283da8c:brainseg_bids/data/networks/$name.onnx" >"start/$name.onnx"
+done
+ln -sf "$data"/synthseg/*.nii.gz "$data"/freesurfer/*.mgz maps/
+ln -sf "$data"/freesurfer/*{aparc+aseg,wmparc}.mgz "$data"/real/mnemisc-seeg_structures.nii.gz \
+    parcel_maps/
+ln -sf "$data"/{mslesseg,real}/*.nii.gz scans/
+# This map has a broken hippocampus, and these T1w have too little contrast to teach from
+rm maps/training_seg_07.nii.gz scans/P{05,11,13,17,19}_T1w.nii.gz
+
+train_tissue() {
+    brainseg train scans --scans scans --maps maps --teachers start/tissue{,_other}.onnx \
+        --constants prior_exponent=1.35 intracranial_threshold=0.14 smoothed_threshold=0.42 \
+        tissue_threshold=0.025 --device cpu --omp-nthreads 1 "$@"
+}
+
+train_tissue -o t1w --start start/tissue.onnx --hold-back training_seg_20 ds000102 P31 \
+    --steps 3000 --patch 48 --batch 1 --pair-percent 35 --learning-rate 0.0012 --seed 2
+train_tissue -o other --start start/tissue_other.onnx \
+    --hold-back training_seg_20 ds000102 P10 P20 P30 P31 \
+    --steps 3250 --patch 40 --batch 2 --pair-percent 0 --learning-rate 0.002 --seed 1
+brainseg train parcel_maps -o parcels --network parcels --start start/parcels.onnx \
+    --hold-back ds000102 --device cpu --omp-nthreads 1 \
+    --steps 1250 --patch 48 --batch 2 --pair-percent 50 --learning-rate 0.0015 --seed 5
+
+cp t1w/tissue.onnx parcels/parcels.onnx .
+cp other/tissue.onnx tissue_other.onnx
