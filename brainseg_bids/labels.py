@@ -43,6 +43,11 @@ class Region(IntEnum):
 
 # BIDS's index for the voxels of a lesion mask that the user supplied
 LESION = 7
+FLAIR_LESIONS_NOTE = "White matter lesions were taken from the FLAIR."
+NO_LESIONS_NOTE = (
+    "White matter lesions count as WM, but have no volume or map: that needs a FLAIR of the "
+    "whole brain."
+)
 MIN_BRAIN_VOLUME_ML = 150
 MAX_BRAIN_VOLUME_ML = 2400
 CLASS_COUNT = len(Region) + 1

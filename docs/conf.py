@@ -39,6 +39,8 @@ SIDECAR_DESCRIPTIONS = {
     "RegionVolumes": "In mL, by region. Empty if the method gives no regions",
     "StructureVolumes": "In mL, by keys such as `left_hippocampus`. Empty without structures",
     "Contrast": "The primary image's contrast: T1w, T2w, FLAIR or PDw",
+    "LesionContrast": "The contrast that `WMH` was measured in, or `null`",
+    "ModelConstants": "The tissue network's [constants](model-card.md#corrections)",
     "Warnings": 'The reasons to distrust the volumes. Any entry gives the verdict "check"',
     "OutputWarnings": "Those of `Warnings` that optional outputs have added, by output",
     "Quality": "The [quality measures](quality.md), by name",

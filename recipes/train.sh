@@ -26,7 +26,7 @@ train_tissue() {
 
 train_tissue -o t1w --start start/tissue.onnx --hold-back training_seg_20 ds000102 P31 \
     --steps 3000 --patch 48 --batch 1 --pair-percent 35 --learning-rate 0.0012 --seed 2
-train_tissue -o other --start start/tissue_other.onnx \
+train_tissue -o other --start start/tissue_other.onnx --make-equivariant \
     --hold-back training_seg_20 ds000102 P10 P20 P30 P31 \
     --steps 3250 --patch 40 --batch 2 --pair-percent 0 --learning-rate 0.002 --seed 1
 brainseg train parcel_maps -o parcels --network parcels --start start/parcels.onnx \

@@ -5,7 +5,11 @@ from typing import Any
 
 import pandas as pd
 
-from brainseg_bids.derivatives.sidecar import explain_missing_intracranial
+from brainseg_bids.derivatives.sidecar import (
+    explain_missing_intracranial,
+    explain_missing_lesions,
+    get_lesion_contrast,
+)
 
 _LEVEL_KEYS = {
     "tissue": "Volumes",
@@ -24,8 +28,11 @@ def build_volume_table(metadata: Mapping[str, Any], verdict: str) -> pd.DataFram
             notes = [metadata["ThicknessUnavailable"]] if level == "cortex" else []
             if name == "Intracranial":
                 notes.append(explain_missing_intracranial(metadata))
+            elif name == "WMH":
+                contrast = get_lesion_contrast(metadata)
+                notes.append(explain_missing_lesions(metadata) or f"Measured in the {contrast}.")
             elif volume_ml is None and level == "tissue":
-                # No lesion mask was supplied, or the method does not detect lesions
+                # No lesion mask was supplied
                 continue
             elif volume_ml is None:
                 notes.append("The header leaves left and right in doubt.")

@@ -24,6 +24,7 @@ _CONFIG_FIELDS = {
     "scan_batch": "scan_batch_size",
     "repeats": "repeat_count",
     "pair_percent": "pair_percent",
+    "make_equivariant": "make_equivariant",
     "learning_rate": "max_learning_rate",
 }
 
@@ -81,6 +82,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="steps on shifted pairs of images (default: 40; for the mask network, 0)")  # fmt: skip
     add("--repeats", type=parse_positive_integer,
         help="steps that each patch is part of; more keep a GPU busy (default: 1)")  # fmt: skip
+    add("--make-equivariant", action="store_true",
+        help="fade out a starting model's asymmetry, which takes thousands of steps")  # fmt: skip
     add("--constants", nargs="+", type=_parse_constant, default=[], metavar="NAME=VALUE",
         help="stored in a tissue model (default: the starting model's)")  # fmt: skip
     add("--seed", type=make_integer_parser(0), default=0, help="(default: %(default)s)")

@@ -21,7 +21,7 @@ SOFTWARE = "brainseg-bids"
 SIGNATURE = {"SoftwareName": SOFTWARE, "SoftwareVersion": __version__}
 # Results of different algorithm versions are not comparable. Increase it in any release whose
 # maps or volumes differ from the last one's for the same input, settings and networks
-ALGORITHM_VERSION = 2
+ALGORITHM_VERSION = 3
 _LIBRARIES = ("numpy", "scipy", "nibabel", "onnxruntime", "nipype")
 
 

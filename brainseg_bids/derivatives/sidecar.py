@@ -8,6 +8,7 @@ from typing import Any, NotRequired, TypedDict, cast
 from brainseg_bids.derivatives.provenance import SOFTWARE
 from brainseg_bids.errors import OutputError
 from brainseg_bids.files import compute_digest, try_read_json
+from brainseg_bids.labels import FLAIR_LESIONS_NOTE, NO_LESIONS_NOTE
 from brainseg_bids.privacy import redact_command
 from brainseg_bids.settings import DEFAULT_CONTRAST
 
@@ -144,6 +145,21 @@ def explain_missing_intracranial(metadata: Mapping[str, Any]) -> str | None:
     else:
         cause = "the method's mask does not follow the dura"
     return f"No intracranial volume: {cause}, and the brain alone does not give it to within 4%."
+
+
+def get_lesion_contrast(sidecar: Mapping[str, Any]) -> str | None:
+    """Return the contrast that a result's lesion volume came from, or None if it has none."""
+    if sidecar.get("Volumes", {}).get("WMH") is None:
+        return None
+    # Algorithm version 2 took lesions from any contrast, and states a FLAIR only in a note
+    return "FLAIR" if FLAIR_LESIONS_NOTE in sidecar.get("Notes", ()) else sidecar["Contrast"]
+
+
+def explain_missing_lesions(sidecar: Mapping[str, Any]) -> str | None:
+    """Return why a result has no lesion volume, or None if it has one."""
+    if get_lesion_contrast(sidecar):
+        return None
+    return NO_LESIONS_NOTE if sidecar.get("StructureVolumes") else "The method detects no lesions."
 
 
 def _migrate_format_1(content: dict[str, Any]) -> dict[str, Any]:

@@ -4,7 +4,11 @@ from collections.abc import Mapping
 from itertools import chain
 from pathlib import Path
 
-from brainseg_bids.derivatives.sidecar import explain_missing_intracranial
+from brainseg_bids.derivatives.sidecar import (
+    explain_missing_intracranial,
+    explain_missing_lesions,
+    get_lesion_contrast,
+)
 from brainseg_bids.derivatives.status import QC_STATUSES
 from brainseg_bids.derivatives.tables import VOLUME_COLUMNS
 from brainseg_bids.files import write_json, write_text
@@ -31,14 +35,27 @@ _SCANNER_COLUMNS = {
 }
 
 
+_LESION_COLUMNS = {
+    "wmh_contrast": define_column(
+        "The contrast that wmh_ml was measured in.",
+        lambda scan: scan.sidecar and get_lesion_contrast(scan.sidecar),
+    ),
+    "wmh_note": define_column(
+        "Why wmh_ml is n/a.", lambda scan: scan.sidecar and explain_missing_lesions(scan.sidecar)
+    ),
+}
 VOLUME_TABLE_COLUMNS = build_metric_columns(VOLUMES | QUALITY_METRICS) | {
     "intracranial_note": define_column(
         "Why intracranial_ml is n/a.",
         lambda scan: scan.sidecar and explain_missing_intracranial(scan.sidecar),
-    )
+    ),
+    **_LESION_COLUMNS,
 }
-STRUCTURE_TABLE_COLUMNS = build_metric_columns(
-    {name: VOLUMES[name] for name in ("intracranial_ml", "wmh_ml")} | STRUCTURE_VOLUMES
+STRUCTURE_TABLE_COLUMNS = (
+    build_metric_columns(
+        {name: VOLUMES[name] for name in ("intracranial_ml", "wmh_ml")} | STRUCTURE_VOLUMES
+    )
+    | _LESION_COLUMNS
 )
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from brainseg_bids.derivatives.provenance import SOFTWARE
+from brainseg_bids.derivatives.sidecar import get_lesion_contrast
 from brainseg_bids.derivatives.status import ScanStatus
 from brainseg_bids.files import write_text
 from brainseg_bids.methods import CONTRASTS
@@ -103,8 +104,7 @@ def _generate_sentences(sidecar: Mapping[str, Any]) -> Iterator[str]:
             f"A 3D U-Net divided the tissues into {len(structures)} structures, which are named "
             "as in FreeSurfer ({fischl2002})."
         )
-    if sidecar.get("Volumes", {}).get("WMH") is not None:
-        source = "FLAIR" if "flair" in inputs else contrast
+    if source := get_lesion_contrast(sidecar):
         yield f"White matter lesions were detected on the {source}, and counted as white matter."
     yield "Each volume is a sum of volume fractions on the scan's own grid."
 

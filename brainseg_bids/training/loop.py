@@ -32,7 +32,7 @@ _STEPS_PER_CHECKPOINT = 250
 # A GPU takes 250 steps in seconds
 _CUDA_STEPS_PER_CHECKPOINT = 2000
 _VALIDATION_BATCH_COUNT = 12
-# A starting model without mirror equivariance gains it over this fraction of the steps
+# With make_equivariant, the starting weights lose their asymmetry over this fraction of the steps
 _FADE_FRACTION = 0.3
 # cuDNN selects its algorithms in these steps, before the graph is captured
 _EAGER_STEP_COUNT = 3
@@ -55,9 +55,11 @@ def fit_network(
     resumes from it.
     """
     network.to(device, memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
+    if config.make_equivariant:
+        network.spec = replace(network.spec, is_mirror_equivariant=True)
     constraint = MirrorConstraint(network)
     asymmetry = constraint.remove_asymmetry()
-    if network.spec.is_mirror_equivariant:
+    if not config.make_equivariant:
         asymmetry = []
     asymmetry_weight = torch.zeros((), device=device)
     average, optimizer = deepcopy(network), Soap(network.parameters(), _WEIGHT_DECAY)
@@ -122,7 +124,6 @@ def fit_network(
                 torch.save(state | {"step": step}, file)
             terms = "; ".join(" + ".join(f"{loss:.4f}" for loss in row) for row in losses.tolist())
             logger.info("Step %d of %d: validation loss %s", step, step_count, terms)
-    average.spec = replace(average.spec, is_mirror_equivariant=True)
     return average.cpu()
 
 

@@ -11,12 +11,17 @@ from brainseg_bids.training.unet import UNet
 
 
 class MirrorConstraint:
-    """Projects weights or gradients onto the mirror-equivariant subspace."""
+    """Projects weights or gradients onto the mirror-equivariant subspace.
+
+    A network whose spec is not mirror-equivariant is left unchanged.
+    """
 
     def __init__(self, network: UNet) -> None:
         self._layers: list[tuple[nn.Module, torch.Tensor, torch.Tensor, torch.Tensor]] = []
         for name, layer in network.named_modules():
-            if isinstance(layer, nn.Conv3d | nn.ConvTranspose3d):
+            if network.spec.is_mirror_equivariant and isinstance(
+                layer, nn.Conv3d | nn.ConvTranspose3d
+            ):
                 device = layer.weight.device
                 inputs, outputs = map(_swap_channels, (layer.in_channels, layer.out_channels))
                 signs = torch.ones(layer.weight.shape[1], 1, 1, 1)

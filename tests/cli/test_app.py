@@ -34,7 +34,7 @@ EXPECTED_ENDINGS = """
     label-GM_probseg.json label-WM_probseg.json label-CSF_probseg.json
     dseg.nii.gz dseg.json dseg.tsv desc-regions_dseg.nii.gz desc-regions_dseg.json
     desc-regions_dseg.tsv desc-structures_dseg.nii.gz desc-structures_dseg.json
-    desc-structures_dseg.tsv label-WMH_probseg.nii.gz label-WMH_probseg.json
+    desc-structures_dseg.tsv
 """
 INHERITED_SIDECARS = """
     desc-preproc_T1w.json desc-brain_mask.json dseg.json

@@ -43,6 +43,19 @@ def test_a_selection_limits_the_table_and_a_removed_scan_is_named(synthetic, cap
     assert "not in the raw dataset: sub-3." in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("name", ["volumes", "structures"])
+def test_lesion_volumes_have_their_contrast_or_a_reason(synthetic, name):
+    synthetic.add_result(
+        "sub-1", {"WMH": 1}, Notes=["White matter lesions were taken from the FLAIR."]
+    )
+    synthetic.add_result("sub-2", {"WMH": 1})
+    synthetic.add_result("sub-3", {"WMH": None})
+    synthetic.run_group_level()
+    table = synthetic.read_table(name)
+    assert list(table.wmh_contrast) == ["FLAIR", "T1w", "n/a"]
+    assert ["needs a FLAIR" in note for note in table.wmh_note] == [False, False, True]
+
+
 def test_the_structures_table_has_every_structure_and_the_warnings(synthetic, template_result):
     volumes = template_result.read_sidecar()["StructureVolumes"]
     synthetic.add_result("sub-1", {"WMH": 12.5})

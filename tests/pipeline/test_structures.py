@@ -111,13 +111,11 @@ def lesioned(anatomy, result):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("images", ["T1w", "FLAIR", "T1w and FLAIR"])
+@pytest.mark.parametrize("images", ["FLAIR", "T1w and FLAIR"])
 def test_lesions_are_found_and_count_as_white_matter(lesioned, images):
     t1w, flair, lesions = lesioned
-    if images == "FLAIR":
-        actual = segment(flair, contrast="FLAIR")
-    else:
-        actual = segment(t1w, flair=flair if "FLAIR" in images else None)
+    actual = segment(flair, contrast="FLAIR") if images == "FLAIR" else segment(t1w, flair=flair)
+    assert actual.facts["LesionContrast"] == "FLAIR"
     assert compute_dice(load_voxels(actual.wmh) > 0.5, lesions) > 0.7
     assert actual.volumes["WMH"] == pytest.approx(lesions.sum() / 1000, rel=0.35)
     assert np.mean(load_voxels(actual.dseg)[lesions] == Tissue.WM) > 0.9
@@ -127,8 +125,22 @@ def test_lesions_are_found_and_count_as_white_matter(lesioned, images):
         assert np.corrcoef(aligned.ravel(), load_voxels(flair).ravel())[0, 1] > 0.99
 
 
-def test_a_healthy_head_has_few_lesions(result):
-    assert result.volumes["WMH"] < 1.5
+@pytest.mark.slow
+def test_a_t1w_alone_counts_lesions_as_white_matter_and_gives_no_volume(lesioned):
+    t1w, _, lesions = lesioned
+    actual = segment(t1w)
+    assert np.mean(load_voxels(actual.dseg)[lesions] == Tissue.WM) > 0.9
+    assert actual.wmh is None
+    assert actual.volumes["WMH"] is None
+    assert "needs a FLAIR" in actual.to_table().set_index("name").note["wmh"]
+
+
+@pytest.mark.slow
+def test_a_healthy_flair_has_hardly_any_lesion(anatomy):
+    gm, wm, csf = anatomy.fractions
+    flair = (1.25 * gm + wm + 0.2 * csf) * np.random.default_rng(0).normal(1, 0.03, gm.shape)
+    actual = segment(anatomy.grid.make_image(np.float32(flair)), contrast="FLAIR")
+    assert actual.volumes["WMH"] < 0.3
 
 
 @pytest.mark.slow

@@ -19,8 +19,7 @@ def find_line_colors(image):
 def test_the_picture_is_a_png_with_contours(result):
     image = Image.open(io.BytesIO(result._repr_png_()))
     assert image.format == "PNG"
-    # A healthy head may have a few voxels of WMH in the slices shown
-    assert find_line_colors(image) - {"WMH"} == {"Mask", "GM", "WM"}
+    assert find_line_colors(image) == {"Mask", "GM", "WM"}
 
 
 @pytest.mark.parametrize("depth", [0, 0.5, 1])
@@ -43,8 +42,7 @@ def test_a_depth_outside_the_brain_is_refused(result):
 def test_plot_makes_its_own_figure_with_a_legend(result):
     pyplot.switch_backend("agg")
     axes = result.plot()
-    expected = ["Mask", "GM", "WM", "WMH"] if result.volumes["WMH"] else ["Mask", "GM", "WM"]
-    assert [text.get_text() for text in axes.get_legend().get_texts()] == expected
+    assert [text.get_text() for text in axes.get_legend().get_texts()] == ["Mask", "GM", "WM"]
     pyplot.close(axes.figure)
 
 

@@ -103,7 +103,9 @@ def test_a_starting_model_becomes_equivariant_and_stores_its_constants(map_direc
         network.stem.weight[:, :, 0] += 0.5
     export_network(network, tmp_path / "start.onnx")
     options = "--start", tmp_path / "start.onnx", "--constants", "prior_exponent=1.5"
-    assert run_training(map_directory, tmp_path, *options) == 0
+    assert run_training(map_directory, tmp_path / "plain", *options) == 0
+    assert not load_network(tmp_path / "plain/tissue.onnx").spec.is_mirror_equivariant
+    assert run_training(map_directory, tmp_path, *options, "--make-equivariant") == 0
     trained = load_network(tmp_path / "tissue.onnx")
     assert trained.spec.is_mirror_equivariant
     assert trained.spec.constants == ModelConstants(prior_exponent=1.5)

@@ -14,7 +14,7 @@ from brainseg_bids.image.sampling import (
     find_largest_channel,
     sample_channels,
 )
-from brainseg_bids.labels import Region, Tissue
+from brainseg_bids.labels import NO_LESIONS_NOTE, Region, Tissue
 from brainseg_bids.networks.contract import STRUCTURE_GROUPS
 from brainseg_bids.parallel import map_in_threads, split_into_chunks
 from brainseg_bids.pipeline import Metadata
@@ -63,10 +63,6 @@ _TISSUE_WEIGHTS = np.array(
 _LIMBIC_MARGIN = 2
 # In the same voxels
 _SIDE_WINDOW = 13
-_NO_LESION_VOLUME_NOTE = (
-    "White matter lesions count as WM, but have no volume or map: other contrasts than a "
-    "whole-brain FLAIR show them too poorly."
-)
 
 
 class AssignStructuresOutputs(NamedTuple):
@@ -163,7 +159,7 @@ def assign_structures(
         masker.grid.make_image(labels),
         masker.grid.make_image(wmh.reshape(masker.grid.shape)) if lesion_contrast else None,
         {s.key: totals[:, s.label == _LABELS].sum(axis=1).tolist() for s in STRUCTURES},
-        {"Notes": [] if lesion_contrast else [_NO_LESION_VOLUME_NOTE]},
+        {"Notes": [] if lesion_contrast else [NO_LESIONS_NOTE]},
     )
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from brainseg_bids.algorithms.bias import LegendreBasis, fit_mixture_field
 from brainseg_bids.image.grids import Grid, Image, get_data, resample_volume
-from brainseg_bids.labels import CLASS_COUNT, Region
+from brainseg_bids.labels import CLASS_COUNT, FLAIR_LESIONS_NOTE, Region
 from brainseg_bids.networks.contract import LESION_INDEX
 from brainseg_bids.pipeline import Metadata
 from brainseg_bids.pipeline.masker import Masker
@@ -74,8 +74,9 @@ def predict_lesions(
         )
         return PredictLesionsOutputs(box.make_image(probabilities), None, {"Notes": [note]})
     lesion *= is_covered
-    note = "White matter lesions were taken from the FLAIR."
-    return PredictLesionsOutputs(box.make_image(probabilities), "FLAIR", {"Notes": [note]})
+    return PredictLesionsOutputs(
+        box.make_image(probabilities), "FLAIR", {"Notes": [FLAIR_LESIONS_NOTE]}
+    )
 
 
 def _normalize_intensity(image: Image, prior: Image) -> tuple[Image, float]:
