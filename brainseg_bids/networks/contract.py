@@ -117,7 +117,7 @@ class ModelSpec:
         version = metadata.get("format")
         if version == "1" and metadata.get("network") in FORMAT_1_SPECS:
             return FORMAT_1_SPECS[metadata["network"]]
-        if version not in map(str, range(2, MODEL_FORMAT + 1)) or "spec" not in metadata:
+        if version not in list(map(str, range(2, MODEL_FORMAT + 1))) or "spec" not in metadata:
             raise ValueError(f"its model format is {version!r}; expected 1 to {MODEL_FORMAT}")
         fields = json.loads(metadata["spec"])
         spec = cls(**fields | {"constants": ModelConstants(**fields.get("constants", {}))})

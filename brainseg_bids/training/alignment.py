@@ -60,8 +60,8 @@ def _maximize_correlation(
         # grid_sample takes (z, y, x), from -1 to 1
         grid = (torch.tensor(offsets) @ parameters.T * scale - 1).flip(1)
         actual = grid_sample(volume, grid[None, None, None], align_corners=True)[0, :, 0, 0]
-        centered = (values - values.mean(1, keepdim=True) for values in (actual, target))
-        loss = -torch.cosine_similarity(*centered).mean()
+        first, second = (values - values.mean(1, keepdim=True) for values in (actual, target))
+        loss = -torch.cosine_similarity(first, second).mean()
         loss.backward()
         return loss
 

@@ -68,11 +68,11 @@ def apply_structure_labels(
     _check_agreement(classes[Region.DEEP_GREY, is_nucleus] > 127, "deep nuclei", path)
     start, stop = find_bounding_box(dilate_mask(np.any(list(masks.values()), 0), _MARGIN_VOXELS))
     start, stop = start // 2, -(-stop // 2)
-    box, half_box = make_slices(2 * start, 2 * stop), make_slices(start, stop)
+    box, structures = make_slices(2 * start, 2 * stop), structures[:, *make_slices(start, stop)]
     fractions = {kind: _smooth_mask(mask[box]) for kind, mask in masks.items()}
 
     target = classes[:, *box] / np.float32(255)
-    target[Region.CEREBRAL_CORTEX] *= np.kron(structures[0, *half_box] / 255, np.ones((2, 2, 2)))
+    target[Region.CEREBRAL_CORTEX] *= np.kron(structures[0] / 255, np.ones((2, 2, 2)))
     target[[Region.DEEP_GREY, DIENCEPHALON_INDEX]] = 0
     target[Region.CEREBRAL_WM] += 1e-4
     for tissue, index in zip(Tissue, (1, 4, 7), strict=True):
@@ -90,8 +90,8 @@ def apply_structure_labels(
         channels = [_CHANNELS.index(kind) for kind in STRUCTURE_GROUPS[group]]
         blocks = np.array([members_fractions[kind] for kind in STRUCTURE_GROUPS[group]])
         blocks = blocks.reshape(-1, *(n for size in stop - start for n in (size, 2)))
-        pooled = blocks.sum(axis=(2, 4, 6)) + 1e-5 * (structures[channels, *half_box] + 0.01)
-        structures[channels, *half_box] = np.rint(255 * pooled / pooled.sum(axis=0))
+        pooled = blocks.sum(axis=(2, 4, 6)) + 1e-5 * (structures[channels] + 0.01)
+        structures[channels] = np.rint(255 * pooled / pooled.sum(axis=0))
 
 
 def _smooth_mask(mask: np.ndarray) -> np.ndarray:
