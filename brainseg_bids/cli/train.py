@@ -24,12 +24,13 @@ _CONFIG_FIELDS = {
     "scan_batch": "scan_batch_size",
     "repeats": "repeat_count",
     "pair_percent": "pair_percent",
+    "lesion_weight": "lesion_weight",
     "make_equivariant": "make_equivariant",
     "learning_rate": "max_learning_rate",
 }
 
 
-def _parse_learning_rate(text: str) -> float:
+def _parse_fraction(text: str) -> float:
     if not 0 < float(text) < 1:
         raise argparse.ArgumentTypeError(f"{text} is not between 0 and 1")
     return float(text)
@@ -68,7 +69,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--contrasts", nargs="+", choices=PRIMARY_CONTRASTS, default=[],
         help="those to learn (default: the starting model's; from scratch, T1w for the "
              "tissue network and all for the mask network)")  # fmt: skip
-    add("--learning-rate", type=_parse_learning_rate, metavar="RATE",
+    add("--learning-rate", type=_parse_fraction, metavar="RATE",
         help="the peak (default: 0.003, or 0.0003 with --scans and --start)")  # fmt: skip
     add("--steps", type=parse_positive_integer,
         help=f"in all (default: {_STEP_COUNT}, or {_TUNING_STEP_COUNT} with --start)")  # fmt: skip
@@ -82,6 +83,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="steps on shifted pairs of images (default: 40; for the mask network, 0)")  # fmt: skip
     add("--repeats", type=parse_positive_integer,
         help="steps that each patch is part of; more keep a GPU busy (default: 1)")  # fmt: skip
+    add("--lesion-weight", type=_parse_fraction, metavar="WEIGHT",
+        help="of a loss that makes a FLAIR network's lesions decisive (default: 0)")  # fmt: skip
     add("--make-equivariant", action="store_true",
         help="fade out a starting model's asymmetry, which takes thousands of steps")  # fmt: skip
     add("--constants", nargs="+", type=_parse_constant, default=[], metavar="NAME=VALUE",

@@ -125,6 +125,7 @@ def train_model(
         },
         "LearningRate": config.max_learning_rate,
         "Contrasts": list(config.spec.contrasts),
+        "LesionWeight": config.lesion_weight,
         "MakeEquivariant": config.make_equivariant,
         "LabelOrder": data.label_scheme,
         "Start": initial_model and compute_sha256(initial_model),

@@ -21,6 +21,7 @@ class TrainingConfig:
     repeat_count: int = 1
     scan_batch_size: int = 3
     pair_percent: int = 0
+    lesion_weight: float = 0
     make_equivariant: bool = False
     max_learning_rate: float = 3e-3
     center_probabilities: tuple[float, ...] = CENTER_PROBABILITIES

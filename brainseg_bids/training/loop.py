@@ -71,7 +71,7 @@ def fit_network(
 
     def compute_batch_losses(model: UNet, batch: Batch) -> torch.Tensor:
         images = (pair_imager if "shift" in batch else imager).synthesize_batch(batch)
-        return compute_losses(model, images)
+        return compute_losses(model, images, config.lesion_weight)
 
     def take_step(batches: tuple[Batch, ...]) -> None:
         optimizer.zero_grad()
@@ -130,7 +130,7 @@ def fit_network(
 @torch.no_grad()
 def _compute_validation_losses(network: UNet, sources: list[list[Batch]]) -> torch.Tensor:
     """Return the mean of each loss over each source's batches, as (source, loss)."""
-    losses = [torch.stack([compute_losses(network, b) for b in batches]) for batches in sources]
+    losses = [torch.stack([compute_losses(network, b, 0) for b in batches]) for batches in sources]
     return torch.stack(losses).mean(1)
 
 

@@ -15,15 +15,16 @@ _PAIR_WEIGHT = 0.7
 # A parcel's weight is its size to the negative of this power
 _PARCEL_SIZE_EXPONENT = 0.25
 _LESION_DICE_WEIGHT = 0.12
-# In voxels. Without it, a patch that has no lesion would have no gradient
-_DICE_SMOOTHING = 40
+# In voxels. Without them, a patch that has no lesion would have no gradient
+_DICE_SMOOTHING, _ERROR_SMOOTHING = 40, 150
 
 
-def compute_losses(network: UNet, batch: Batch) -> Tensor:
+def compute_losses(network: UNet, batch: Batch, lesion_weight: float) -> Tensor:
     """Return the cross-entropy of the classes and of each structure group, and the extra terms.
 
     The targets are volume fractions, so the outputs estimate volume fractions too. A network for
-    FLAIRs has a term for lesions, and a batch of pairs has one for their divergence.
+    FLAIRs has a term for lesions, which ``lesion_weight`` increases, and
+    a batch of pairs has one for their divergence.
     """
     image, spec = batch["image"], network.spec
     with torch.autocast("cuda", torch.bfloat16, enabled=image.is_cuda, cache_enabled=False):
@@ -41,7 +42,7 @@ def compute_losses(network: UNet, batch: Batch) -> Tensor:
         for log, (weight, _, target) in zip(logs, terms, strict=True)
     ]
     if spec.network == "tissue" and "FLAIR" in spec.contrasts:
-        losses.append(_compute_lesion_loss(logs[0][:, LESION_INDEX], fractions))
+        losses.append(_compute_lesion_loss(logs[0][:, LESION_INDEX], fractions, lesion_weight))
     if "shift" in batch and spec.network == "parcels":
         losses.append(_PAIR_WEIGHT * compute_group_divergence(logits, fractions, batch))
     elif "shift" in batch:
@@ -60,10 +61,11 @@ def _balance_parcels(fractions: Tensor) -> Tensor:
     return fractions * weights * (sizes.sum() + 1) / ((sizes * weights).sum() + 1)
 
 
-def _compute_lesion_loss(log_probability: Tensor, fractions: Tensor) -> Tensor:
+def _compute_lesion_loss(log_probability: Tensor, fractions: Tensor, error_weight: float) -> Tensor:
     """Return the binary cross-entropy of lesion, plus each patch's weighted soft Dice loss.
 
     Cross-entropy alone neglects small lesions, and spreads probability over healthy white matter.
+    The Dice loss hardly penalizes large false lesions, so ``error_weight`` adds the relative error.
     """
     expected, is_labeled = fractions[:, LESION_INDEX], fractions.sum(1)
     probability = log_probability.exp()
@@ -71,4 +73,6 @@ def _compute_lesion_loss(log_probability: Tensor, fractions: Tensor) -> Tensor:
     entropy = -(expected * log_probability + (is_labeled - expected) * log_complement).mean()
     error = ((probability * is_labeled - expected).abs()).sum((1, 2, 3))
     total = (probability * is_labeled + expected).sum((1, 2, 3))
-    return entropy + _LESION_DICE_WEIGHT * (error / (total + _DICE_SMOOTHING)).mean()
+    dice_loss = error / (total + _DICE_SMOOTHING)
+    relative_error = error / (total.detach() + _ERROR_SMOOTHING)
+    return entropy + (_LESION_DICE_WEIGHT * dice_loss + error_weight * relative_error).mean()
