@@ -33,7 +33,7 @@ CSF_LABELS = (
     31,
     63,
     72,
-    *(s.label for s in STRUCTURES if s.kind.endswith(("ventricle", "csf"))),
+    *(s.label for s in STRUCTURES if s.category.endswith(("ventricle", "csf"))),
 )
 # Of the Gaussian window in which an atlas's agreement with the target is measured
 VOTE_SIGMA_MM = 3

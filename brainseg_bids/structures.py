@@ -12,7 +12,7 @@ class Structure(NamedTuple):
     ----------
     label, name, color
         As in FreeSurfer's lookup table, such as 17, "Left-Hippocampus" and "#dcd814".
-    kind
+    category
         The structure without its side, such as "hippocampus".
     side
         "left", "right", or "" on the midline.
@@ -21,17 +21,17 @@ class Structure(NamedTuple):
     label: int
     name: str
     color: str
-    kind: str
+    category: str
     side: str
 
     @property
     def key(self) -> str:
         """The name in sidecars and table columns, such as "left_hippocampus"."""
-        return f"{self.side}_{self.kind}" if self.side else self.kind
+        return f"{self.side}_{self.category}" if self.side else self.category
 
 
-# Each kind's labels (left before right), name and color
-_KINDS = {
+# Each category's labels (left before right), name and color
+_CATEGORIES = {
     "cerebral_wm": ((2, 41), "Cerebral-White-Matter", "#f5f5f5"),
     "cerebral_cortex": ((3, 42), "Cerebral-Cortex", "#cd3e4e"),
     "lateral_ventricle": ((4, 43), "Lateral-Ventricle", "#781286"),
@@ -60,10 +60,10 @@ STRUCTURES = tuple(
             label,
             f"{side.title()}-{name}" if side else name,
             _RIGHT_PALLIDUM_COLOR.get(label, color),
-            kind,
+            category,
             side,
         )
-        for kind, (labels, name, color) in _KINDS.items()
+        for category, (labels, name, color) in _CATEGORIES.items()
         for label, side in zip(labels, SIDES if len(labels) == 2 else ("",), strict=True)
     )
 )

@@ -98,8 +98,8 @@ def render_anatomy(arrays: ScanArrays) -> dict[str, list[dict[str, str]]]:
         )
 
     if arrays.structures is not None:
-        for plane, kind in _STRUCTURE_PLANES.items():
-            labels = [structure.label for structure in STRUCTURES if structure.kind == kind]
+        for plane, category in _STRUCTURE_PLANES.items():
+            labels = [structure.label for structure in STRUCTURES if structure.category == category]
             add_slice("Structures", plane, np.isin(arrays.structures, labels))
     if arrays.wmh is not None:
         for plane in PLANES:

@@ -14,8 +14,8 @@ from brainseg_bids.longitudinal.visits import Visit
 from brainseg_bids.registration.fields import average_neighbors
 from brainseg_bids.structures import STRUCTURES, Structure
 
-_WM_KINDS = ("cerebral_wm", "cerebellar_wm", "brain_stem")
-_COMPACT_KINDS = (
+_WM_CATEGORIES = ("cerebral_wm", "cerebellar_wm", "brain_stem")
+_COMPACT_CATEGORIES = (
     "hippocampus", "amygdala", "thalamus", "caudate", "putamen", "pallidum", "accumbens"
 )  # fmt: skip
 # A compact structure is unmixed from the tissues within this distance.
@@ -26,9 +26,9 @@ _LABEL_COUNT = max(structure.label for structure in STRUCTURES) + 1
 
 
 def _get_tissue(structure: Structure) -> Tissue:
-    if structure.kind.endswith(("ventricle", "csf")):
+    if structure.category.endswith(("ventricle", "csf")):
         return Tissue.CSF
-    return Tissue.WM if structure.kind in _WM_KINDS else Tissue.GM
+    return Tissue.WM if structure.category in _WM_CATEGORIES else Tissue.GM
 
 
 _LABEL_TISSUES = np.zeros(_LABEL_COUNT, np.uint8)
@@ -150,7 +150,9 @@ def _integrate_structures(
             total += np.bincount(members, weights * ratio.take(indices), _LABEL_COUNT)
     boxes = ndimage.find_objects(labels, _LABEL_COUNT - 1)
     margin = _SURROUND_VOXELS + 1
-    for label in (s.label for s in STRUCTURES if s.kind in _COMPACT_KINDS and boxes[s.label - 1]):
+    for label in (
+        s.label for s in STRUCTURES if s.category in _COMPACT_CATEGORIES and boxes[s.label - 1]
+    ):
         box = tuple(slice(max(s.start - margin, 0), s.stop + margin) for s in boxes[label - 1])
         sums[:, label] = _unmix_structure(
             labels[box] == label,

@@ -151,7 +151,7 @@ def find_parcel_warnings(volumes: Mapping[str, float]) -> list[str]:
         warnings.append(f"{len(empty)} of {len(PARCELS)} parcels are empty, such as {empty[0]}.")
     for lobe in LOBES:
         percent = 100 * volumes[lobe.key] / (volumes[f"{lobe.side}_cortex"] or 1)
-        expected = _EXPECTED_LOBE_PERCENTS[lobe.kind.removesuffix("_lobe")]
+        expected = _EXPECTED_LOBE_PERCENTS[lobe.category.removesuffix("_lobe")]
         low, high = expected / _MAX_LOBE_RATIO, expected * _MAX_LOBE_RATIO
         if not low <= percent <= high:
             warnings.append(

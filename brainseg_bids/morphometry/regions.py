@@ -41,7 +41,7 @@ class CorticalRegion(NamedTuple):
 
     Attributes
     ----------
-    kind
+    category
         The region without its side, such as "precentral", "frontal_lobe" or "cortex".
     side
         "left", "right", or "" for both.
@@ -51,7 +51,7 @@ class CorticalRegion(NamedTuple):
         A parcel's color; "" for other regions.
     """
 
-    kind: str
+    category: str
     side: str
     labels: tuple[int, ...]
     color: str = ""
@@ -59,7 +59,7 @@ class CorticalRegion(NamedTuple):
     @property
     def key(self) -> str:
         """The name in sidecars and table columns, such as "left_precentral"."""
-        return f"{self.side}_{self.kind}" if self.side else self.kind
+        return f"{self.side}_{self.category}" if self.side else self.category
 
 
 PARCELS = tuple(
@@ -69,9 +69,9 @@ PARCELS = tuple(
 )
 
 
-def _merge_parcels(kind: str, side: str, names: tuple[str, ...] = ()) -> CorticalRegion:
-    members = (p for p in PARCELS if side in (p.side, "") and (not names or p.kind in names))
-    return CorticalRegion(kind, side, tuple(parcel.labels[0] for parcel in members))
+def _merge_parcels(category: str, side: str, names: tuple[str, ...] = ()) -> CorticalRegion:
+    members = (p for p in PARCELS if side in (p.side, "") and (not names or p.category in names))
+    return CorticalRegion(category, side, tuple(parcel.labels[0] for parcel in members))
 
 
 LOBES = tuple(

@@ -19,8 +19,8 @@ _VOXEL_SIZE_TOLERANCE_MM = 0.01
 _MAX_AXIS_COSINE = 0.02
 
 
-def _select_labels(*kinds: str) -> list[int]:
-    return [structure.label for structure in STRUCTURES if structure.kind in kinds]
+def _select_labels(*categories: str) -> list[int]:
+    return [structure.label for structure in STRUCTURES if structure.category in categories]
 
 
 CORTEX_LABELS = _select_labels("cerebral_cortex")

@@ -16,7 +16,7 @@ _MIN_SLICE_SAMPLE_COUNT = 150
 # As a fraction of WM's intensity. It keeps a residual finite where GM and WM are alike
 _MIN_TISSUE_GAP = 0.25
 _PURE_FRACTION = 0.8
-_SYMMETRIC_KINDS = {
+_SYMMETRIC_CATEGORIES = {
     "wm_asymmetry": ("cerebral_wm",),
     "cortex_asymmetry": ("cerebral_cortex",),
     "nuclei_asymmetry": ("thalamus", "caudate", "putamen", "pallidum"),
@@ -36,8 +36,8 @@ def measure_shape(tissue: np.ndarray, spacing: np.ndarray) -> dict[str, float]:
 def measure_proportions(volumes: Mapping[str, float], brain_volume: float) -> dict[str, float]:
     """Compare ``volumes``, by ``Structure.key``, between the sides and with ``brain_volume``."""
     totals = {
-        name: [sum(volumes[f"{side}_{kind}"] for kind in kinds) for side in SIDES]
-        for name, kinds in _SYMMETRIC_KINDS.items()
+        name: [sum(volumes[f"{side}_{category}"] for category in categories) for side in SIDES]
+        for name, categories in _SYMMETRIC_CATEGORIES.items()
     }
     return {"cerebellum_fraction": sum(totals["cerebellum_asymmetry"]) / brain_volume} | {
         name: 2 * abs(left - right) / (left + right or 1) for name, (left, right) in totals.items()

@@ -119,11 +119,11 @@ def _build_structure_rows(volumes: dict[str, float | None]) -> list[dict[str, An
     rows: dict[str, dict[str, Any]] = {}
     for structure in STRUCTURES if volumes else ():
         row: dict[str, Any] = {
-            "title": format_title(structure.kind),
+            "title": format_title(structure.category),
             "color": structure.color,
             "volumes": [],
         }
-        rows.setdefault(structure.kind, row)["volumes"].append(volumes.get(structure.key))
+        rows.setdefault(structure.category, row)["volumes"].append(volumes.get(structure.key))
     for row in rows.values():
         if len(row["volumes"]) == 2 and None not in row["volumes"] and any(row["volumes"]):
             left, right = row["volumes"]

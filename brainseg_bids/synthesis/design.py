@@ -52,11 +52,11 @@ class StudyVisit:
 
 def resolve_atrophy_rates(rates: Iterable[tuple[str, float]]) -> dict[Structure, float]:
     """Map names such as "hippocampus" (both sides) or "left_hippocampus" to their structures."""
-    structures = [structure for structure in STRUCTURES if structure.kind != _FLUID_KIND]
+    structures = [structure for structure in STRUCTURES if structure.category != _FLUID_KIND]
     resolved: dict[Structure, float] = {}
     for name, rate in rates:
-        if not (matches := [s for s in structures if name in (s.kind, s.key)]):
-            kinds = ", ".join(sorted({structure.kind for structure in structures}))
+        if not (matches := [s for s in structures if name in (s.category, s.key)]):
+            kinds = ", ".join(sorted({structure.category for structure in structures}))
             raise UsageError(
                 f"--atrophy names the unknown structure {name!r}; expected one of {kinds}, with "
                 "left_ or right_ before it for one side"

@@ -59,17 +59,17 @@ def apply_structure_labels(
     its other labels, which hold no partial volumes.
     """
     masks = {
-        kind: np.isin(labels, [s.label for s in STRUCTURES if s.kind == kind])
-        for kind in _STRUCTURE_CLASSES
+        category: np.isin(labels, [s.label for s in STRUCTURES if s.category == category])
+        for category in _STRUCTURE_CLASSES
     }
-    if missing := [kind for kind, mask in masks.items() if not mask.any()]:
+    if missing := [category for category, mask in masks.items() if not mask.any()]:
         raise InputError(f"no {missing[0]}; expected FreeSurfer's labels of the whole brain", path)
-    is_nucleus = np.any([masks[kind] for kind in STRUCTURE_GROUPS["deep_grey"]], axis=0)
+    is_nucleus = np.any([masks[category] for category in STRUCTURE_GROUPS["deep_grey"]], axis=0)
     _check_agreement(classes[Region.DEEP_GREY, is_nucleus] > 127, "deep nuclei", path)
     start, stop = find_bounding_box(dilate_mask(np.any(list(masks.values()), 0), _MARGIN_VOXELS))
     start, stop = start // 2, -(-stop // 2)
     box, structures = make_slices(2 * start, 2 * stop), structures[:, *make_slices(start, stop)]
-    fractions = {kind: _smooth_mask(mask[box]) for kind, mask in masks.items()}
+    fractions = {category: _smooth_mask(mask[box]) for category, mask in masks.items()}
 
     target = classes[:, *box] / np.float32(255)
     target[Region.CEREBRAL_CORTEX] *= np.kron(structures[0] / 255, np.ones((2, 2, 2)))
@@ -82,13 +82,13 @@ def apply_structure_labels(
         target[index] += _FALLBACK_WEIGHT * deficit * _smooth_mask(is_other)
     target *= (1 - np.sum(list(fractions.values()), axis=0)).clip(0) / target.sum(axis=0)
     members_fractions = fractions | {"cerebral_cortex": target[Region.CEREBRAL_CORTEX].copy()}
-    for kind, index in _STRUCTURE_CLASSES.items():
-        target[index] += fractions[kind]
+    for category, index in _STRUCTURE_CLASSES.items():
+        target[index] += fractions[category]
     classes[:, *box] = np.rint(255 * target.clip(0, 1))
 
     for group in "cerebral_cortex", "deep_grey":
-        channels = [_CHANNELS.index(kind) for kind in STRUCTURE_GROUPS[group]]
-        blocks = np.array([members_fractions[kind] for kind in STRUCTURE_GROUPS[group]])
+        channels = [_CHANNELS.index(category) for category in STRUCTURE_GROUPS[group]]
+        blocks = np.array([members_fractions[category] for category in STRUCTURE_GROUPS[group]])
         blocks = blocks.reshape(-1, *(n for size in stop - start for n in (size, 2)))
         pooled = blocks.sum(axis=(2, 4, 6)) + 1e-5 * (structures[channels] + 0.01)
         structures[channels] = np.rint(255 * pooled / pooled.sum(axis=0))

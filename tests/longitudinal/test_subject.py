@@ -1,5 +1,6 @@
 """Longitudinal change, against analytic heads."""
 
+import tracemalloc
 from dataclasses import replace
 
 import nibabel as nb
@@ -151,6 +152,17 @@ def test_the_part_that_all_visits_show_is_measured(cut_names, padding, visits):
 def test_an_artifact_of_one_visit_gives_a_warning(changes, cause, visits):
     subject = measure_visits({"a": visits["a"], "b": make_visit(2, **changes)})
     assert cause in " ".join(subject.warnings)
+
+
+@pytest.mark.slow
+def test_a_further_visit_adds_few_volumes_to_the_peak_memory(visits):
+    peaks = []
+    for count in 3, 7:
+        tracemalloc.start()
+        subject = measure_visits({str(index): visits["ab"[index % 2]] for index in range(count)})
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert (peaks[1] - peaks[0]) / 4 < 9 * subject.template.dataobj.nbytes
 
 
 def test_growth_is_kept_without_scale_correction(visits):

@@ -55,6 +55,11 @@ def test_structures_fill_the_mask_and_sum_to_the_tissues(result):
         assert result.structure_volumes[key] == pytest.approx(expected, rel=0.12), key
 
 
+def test_the_pallidum_has_freesurfers_two_colors():
+    colors = [structure.color for structure in STRUCTURES if structure.category == "pallidum"]
+    assert colors == [f"#{red:02x}{48:02x}{255:02x}" for red in (12, 13)]
+
+
 def test_no_island_has_the_wrong_side(result):
     labels = load_voxels(result.structures)
     midline = np.argwhere(labels == LABELS["third_ventricle"])[:, 0].mean()
@@ -69,10 +74,10 @@ def test_a_mirrored_scan_gives_mirrored_labels(head, result):
     opposite = np.arange(256)
     for structure in STRUCTURES:
         if structure.side == "left":
-            other = LABELS[f"right_{structure.kind}"]
+            other = LABELS[f"right_{structure.category}"]
             opposite[[structure.label, other]] = other, structure.label
             expected = result.structure_volumes[structure.key]
-            actual = mirrored.structure_volumes[f"right_{structure.kind}"]
+            actual = mirrored.structure_volumes[f"right_{structure.category}"]
             assert actual == pytest.approx(expected, rel=0.01, abs=0.005)
     actual = opposite[load_voxels(mirrored.structures)[::-1]]
     assert compute_agreement(actual, load_voxels(result.structures)) > 0.995

@@ -12,7 +12,7 @@ from brainseg_bids.qc.definitions import QualityMetric, format_title
 def _describe_region(region: CorticalRegion) -> str:
     if len(region.labels) == 1:
         return f"label {region.labels[0]} of desc-parcels_dseg"
-    if region.kind == "cortex":
+    if region.category == "cortex":
         return f"all {len(region.labels)} parcels"
     return f"labels {', '.join(map(str, region.labels))} of desc-parcels_dseg"
 

@@ -62,9 +62,9 @@ class MorphometryFiles:
         rows = [
             (
                 parcel.labels[0],
-                f"ctx-{parcel.side[0]}h-{parcel.kind}",
+                f"ctx-{parcel.side[0]}h-{parcel.category}",
                 parcel.color,
-                _PARCEL_LOBES[parcel.kind],
+                _PARCEL_LOBES[parcel.category],
                 measurements["ParcelThickness"][parcel.key],
                 measurements["ParcelVolumes"][parcel.key],
             )

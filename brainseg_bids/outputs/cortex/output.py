@@ -91,10 +91,10 @@ def _build_rows(
     """Return a row for each kind of region: left and right volume, then thickness."""
     return [
         {
-            "title": format_title(region.kind),
+            "title": format_title(region.category),
             "color": region.color,
             "cells": [
-                sidecar[key][f"{side}_{region.kind}"]
+                sidecar[key][f"{side}_{region.category}"]
                 for key in ("ParcelVolumes", "ParcelThickness")
                 for side in ("left", "right")
             ],

@@ -37,8 +37,8 @@ if TYPE_CHECKING:
 # Stored results of another version are computed again
 LONGITUDINAL_VERSION = 2
 # The arrays on the common grid: those of the joint fit, and each visit's
-_SHARED_MEMORY_MB = 900
-_VISIT_MEMORY_MB = 120
+_SHARED_MEMORY_MB = 800
+_VISIT_MEMORY_MB = 90
 # Of each visit's image, which is cropped to the head, and of the one visit that is being read
 _BYTES_PER_VOXEL, _READING_BYTES_PER_VOXEL = 4, 16
 _TO_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])

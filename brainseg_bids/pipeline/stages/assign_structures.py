@@ -27,7 +27,7 @@ _CHANNELS = [name for members in STRUCTURE_GROUPS.values() for name in members]
 _LIMBIC_CHANNELS = [_CHANNELS.index(name) for name in ("hippocampus", "amygdala")]
 # The channels' probabilities away from the ventricles, the deep nuclei and the limbic structures
 _CORTEX_ONLY = np.eye(len(_CHANNELS), dtype=np.float32)[0]
-_REGION_KINDS = {region: region.label for region in Region} | {
+_REGION_CATEGORIES = {region: region.label for region in Region} | {
     Region.CEREBELLAR_GM: "cerebellar_cortex",
     Region.BRAINSTEM: "brain_stem",
     Region.OUTER_CSF: "extraventricular_csf",
@@ -36,20 +36,20 @@ _DIENCEPHALON_PARTS = {
     Region.DEEP_GREY: Subclass.DIENCEPHALON_GM,
     Region.CEREBRAL_WM: Subclass.DIENCEPHALON_WM,
 }
-# Each region is divided into these parts, as (region, Structure.kind)
+# Each region is divided into these parts, as (region, Structure.category)
 _PARTS = [
-    (region, kind)
+    (region, category)
     for region in Region
-    for kind in STRUCTURE_GROUPS.get(region.label, [_REGION_KINDS[region]])
+    for category in STRUCTURE_GROUPS.get(region.label, [_REGION_CATEGORIES[region]])
 ] + [(region, "ventral_diencephalon") for region in _DIENCEPHALON_PARTS]
 # The label of each part on each side
 _LABELS = np.array(
     [
         [
-            next(s.label for s in STRUCTURES if s.kind == kind and s.side in (side, ""))
+            next(s.label for s in STRUCTURES if s.category == category and s.side in (side, ""))
             for side in SIDES
         ]
-        for _, kind in _PARTS
+        for _, category in _PARTS
     ],
     np.uint8,
 )
@@ -172,12 +172,14 @@ def _compute_part_weights(
     for region, subclass in _DIENCEPHALON_PARTS.items():
         remainders[region - 1] -= np.minimum(prior[subclass], remainders[region - 1])
     weights = {}
-    for index, (region, kind) in enumerate(_PARTS):
-        if kind == "ventral_diencephalon":
+    for index, (region, category) in enumerate(_PARTS):
+        if category == "ventral_diencephalon":
             weight = prior[_DIENCEPHALON_PARTS[region]]
         else:
             weight = remainders[region - 1]
-        factor = probabilities[_CHANNELS.index(kind)] if kind in _CHANNELS else np.float32(1)
+        factor = (
+            probabilities[_CHANNELS.index(category)] if category in _CHANNELS else np.float32(1)
+        )
         if weight.any() and factor.any():
             weights[index] = weight * factor
     return list(weights), np.array(list(weights.values()))
