@@ -59,13 +59,13 @@ LIMITS = {
     "nuclei_asymmetry": Limit(-inf, 0.3, "{:.0%}", _ASYMMETRY.format("deep nuclei")),
     "cerebellum_asymmetry": Limit(-inf, 0.25, "{:.0%}", _ASYMMETRY.format("cerebellum")),
     "gm_density": Limit(
-        -inf, 0.86, "{:.0%}", _LESION + "tissue that resembles GM fills {} of a 26 mm cube"
+        -inf, 0.86, "{:.0%}", _LESION + "tissue that resembles GM fills {} of a 3 cm cube"
     ),
     "gm_intensity_density": Limit(
-        -inf, 0.86, "{:.0%}", _LESION + "an intensity that resembles GM fills {} of a 26 mm cube"
+        -inf, 0.86, "{:.0%}", _LESION + "an intensity that resembles GM fills {} of a 3 cm cube"
     ),
     "cavity_density": Limit(
-        -inf, 0.67, "{:.0%}", _LESION + "fluid outside the ventricles fills {} of a 26 mm cube"
+        -inf, 0.67, "{:.0%}", _LESION + "fluid outside the ventricles fills {} of a 3 cm cube"
     ),
     "excess_intensity": Limit(
         -inf,

@@ -9,8 +9,10 @@ from brainseg_bids.labels import Region
 from brainseg_bids.pipeline.prior import Subclass, has_subclasses
 from brainseg_bids.structures import SIDES
 
-# The volumes here are sampled at about 2 mm, so these cubes are 14 and 26 mm wide
-_RESIDUAL_WINDOW, _DENSITY_WINDOW = 7, 13
+# The volumes here are sampled at about 2 mm, so these cubes are 14 and 30 mm wide
+_RESIDUAL_WINDOW, _DENSITY_WINDOW = 7, 15
+# The second grows with a larger cranium, as its cisterns do. A child's cortex is not thinner
+_TYPICAL_CRANIUM_SAMPLE_COUNT = 1450_000 / 2**3
 _SLAB_SLICE_COUNT = 3
 _MIN_SLICE_SAMPLE_COUNT = 150
 # As a fraction of WM's intensity. It keeps a residual finite where GM and WM are alike
@@ -49,17 +51,15 @@ def measure_densities(fractions: np.ndarray, prior: np.ndarray | None) -> dict[s
 
     ``fractions`` is (tissue, x, y, z), and ``prior`` is (channel, x, y, z) from 0 to 1.
     """
-    gm, wm, csf = fractions
+    (gm, wm, csf), window = fractions, _get_density_window(fractions)
     if prior is None:
-        return {"gm_density": _find_peak_mean(gm > 0.5, _DENSITY_WINDOW)}
+        return {"gm_density": _find_peak_mean(gm > 0.5, window)}
     if has_subclasses(prior):
         # The network may take a mass for a white matter lesion
         gm = gm + np.minimum(prior[Subclass.LESION], wm)
     return {
-        "gm_density": _find_peak_mean(
-            gm * (1 - prior[Region.CEREBELLAR_GM]) > 0.5, _DENSITY_WINDOW
-        ),
-        "cavity_density": _find_peak_mean(csf * (1 - prior[Region.VENTRICLES]), _DENSITY_WINDOW),
+        "gm_density": _find_peak_mean(gm * (1 - prior[Region.CEREBELLAR_GM]) > 0.5, window),
+        "cavity_density": _find_peak_mean(csf * (1 - prior[Region.VENTRICLES]), window),
     }
 
 
@@ -95,9 +95,14 @@ def measure_residuals(
             # The network may divide a uniform mass into plausible gyri, but intensities do not
             is_gray = (image > (csf + gm) / 2) & (image < (gm + wm) / 2) & is_included
             statistics["gm_intensity_density"] = _find_peak_mean(
-                is_gray & (prior[Region.CEREBELLAR_GM] < 0.5), _DENSITY_WINDOW
+                is_gray & (prior[Region.CEREBELLAR_GM] < 0.5), _get_density_window(fractions)
             )
     return statistics
+
+
+def _get_density_window(fractions: np.ndarray) -> int:
+    volume_ratio = fractions.sum(dtype=float) / _TYPICAL_CRANIUM_SAMPLE_COUNT
+    return round(_DENSITY_WINDOW * max(float(np.cbrt(volume_ratio)), 1))
 
 
 def _find_peak_mean(values: np.ndarray, window: int) -> float:

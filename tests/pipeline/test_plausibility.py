@@ -60,6 +60,21 @@ def test_size_and_shape(spacing, causes, result):
     assert [warning.split()[2] for warning in warnings] == causes
 
 
+@pytest.mark.parametrize(
+    ("head_radius", "cavity_radius", "is_flagged"),
+    [(35, 9, True), (35, 7.5, False), (42, 9, False)],
+)
+def test_a_cavity_is_judged_relative_to_the_head(head_radius, cavity_radius, is_flagged):
+    """The radii are in samples of 2 mm, so the heads hold 1,440 and 2,480 mL."""
+    radius = np.linalg.norm(np.indices((91,) * 3) - 45, axis=0)
+    csf = radius < cavity_radius
+    fractions = np.float32([0 * csf, (radius < head_radius) & ~csf, csf])
+    statistics = plausibility.measure_densities(fractions, np.zeros((9, *csf.shape)))
+    assert ["outside the ventricles" in text for text in check_limits(statistics)] == [
+        True
+    ] * is_flagged
+
+
 def test_asymmetry_and_missing_cerebellum():
     volumes = {structure.key: 10.0 for structure in STRUCTURES} | {"left_cerebral_wm": 6.0}
     missing, asymmetric = check_limits(plausibility.measure_proportions(volumes, 1000))
