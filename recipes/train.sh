@@ -20,8 +20,8 @@ rm maps/training_seg_07.nii.gz scans/P{05,11,13,17,19}_T1w.nii.gz
 
 train_tissue() {
     brainseg train scans --scans scans --maps maps --teachers start/tissue{,_other}.onnx \
-        --constants prior_exponent=1.35 intracranial_threshold=0.14 smoothed_threshold=0.42 \
-        tissue_threshold=0.025 --device cpu --omp-nthreads 1 "$@"
+        --constants prior_exponent=1.35 intracranial_threshold=0.25 smoothed_threshold=0.5 \
+        tissue_threshold=0.04 --device cpu --omp-nthreads 1 "$@"
 }
 
 train_tissue -o t1w --start start/tissue.onnx --hold-back training_seg_20 ds000102 P31 \
@@ -29,9 +29,12 @@ train_tissue -o t1w --start start/tissue.onnx --hold-back training_seg_20 ds0001
 train_tissue -o other --start start/tissue_other.onnx --make-equivariant \
     --hold-back training_seg_20 ds000102 P10 P20 P30 P31 \
     --steps 3250 --patch 40 --batch 2 --pair-percent 0 --learning-rate 0.002 --seed 1
+train_tissue -o lesions --start other/tissue.onnx --lesion-weight 0.2 \
+    --hold-back training_seg_20 ds000102 P10 P20 P30 P31 \
+    --steps 1500 --patch 40 --batch 2 --pair-percent 0 --learning-rate 0.001 --seed 3
 brainseg train parcel_maps -o parcels --network parcels --start start/parcels.onnx \
     --hold-back ds000102 --device cpu --omp-nthreads 1 \
-    --steps 1250 --patch 48 --batch 2 --pair-percent 50 --learning-rate 0.0015 --seed 5
+    --steps 750 --patch 48 --batch 2 --pair-percent 50 --learning-rate 0.001 --seed 5
 
 cp t1w/tissue.onnx parcels/parcels.onnx .
-cp other/tissue.onnx tissue_other.onnx
+cp lesions/tissue.onnx tissue_other.onnx

@@ -12,7 +12,6 @@ from brainseg_bids.cli.common import (
     parse_positive_integer,
 )
 from brainseg_bids.errors import UsageError
-from brainseg_bids.networks.contract import ModelConstants
 from brainseg_bids.settings import PRIMARY_CONTRASTS, Settings
 
 SUMMARY = "Train a network on real scans, on images synthesized from label maps, or on both."
@@ -37,6 +36,9 @@ def _parse_fraction(text: str) -> float:
 
 
 def _parse_constant(text: str) -> tuple[str, float]:
+    # It imports NumPy, which --help does not need
+    from brainseg_bids.networks.contract import ModelConstants
+
     name, _, value = text.partition("=")
     if name not in (names := asdict(ModelConstants())):
         raise argparse.ArgumentTypeError(f"{name!r} is not one of {', '.join(names)}")
