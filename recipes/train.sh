@@ -32,9 +32,12 @@ train_tissue -o other --start start/tissue_other.onnx --make-equivariant \
 train_tissue -o lesions --start other/tissue.onnx --lesion-weight 0.2 \
     --hold-back training_seg_20 ds000102 P10 P20 P30 P31 \
     --steps 1500 --patch 40 --batch 2 --pair-percent 0 --learning-rate 0.001 --seed 3
+train_tissue -o final --start lesions/tissue.onnx --lesion-weight 0.04 \
+    --hold-back training_seg_20 ds000102 P10 P20 P30 P31 \
+    --steps 750 --patch 40 --batch 1 --scan-batch 3 --pair-percent 0 --learning-rate 0.0006 --seed 4
 brainseg train parcel_maps -o parcels --network parcels --start start/parcels.onnx \
     --hold-back ds000102 --device cpu --omp-nthreads 1 \
     --steps 750 --patch 48 --batch 2 --pair-percent 50 --learning-rate 0.001 --seed 5
 
 cp t1w/tissue.onnx parcels/parcels.onnx .
-cp lesions/tissue.onnx tissue_other.onnx
+cp final/tissue.onnx tissue_other.onnx

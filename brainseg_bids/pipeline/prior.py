@@ -15,6 +15,10 @@ from brainseg_bids.labels import CLASS_COUNT, Region
 from brainseg_bids.networks.contract import DIENCEPHALON_INDEX, LESION_INDEX, NOISE_FLOOR
 
 _PURE_PROBABILITY = 230
+# A lesion becomes a cavity over this range of intensity, from cortex (0) to CSF (1)
+_CAVITY_RANGE = (0.6, 0.9)
+# CSF over cortex. It is lower in a T1w and a FLAIR, and higher in a T2w and a PDw
+_MAX_DARK_CSF_RATIO = 0.8
 # Of the gray nuclei of the diencephalon, between cortex (0) and white matter (1)
 _NUCLEUS_WHITENESS = 0.4
 _SMOOTHING_VOXELS = 0.7
@@ -48,8 +52,10 @@ def build_prior(classes: np.ndarray, image: np.ndarray) -> np.ndarray:
         return classes
     prior = np.zeros((CLASS_COUNT + len(Subclass), *image.shape), np.uint8)
     prior[:CLASS_COUNT] = classes[:CLASS_COUNT]
-    prior[Subclass.LESION] = classes[LESION_INDEX]
-    add_saturating(prior[Region.CEREBRAL_WM], classes[LESION_INDEX])
+    cavity = _find_cavities(classes, image)
+    prior[Subclass.LESION] = classes[LESION_INDEX] - cavity
+    add_saturating(prior[Region.CEREBRAL_WM], prior[Subclass.LESION])
+    add_saturating(prior[Region.OUTER_CSF], cavity)
     diencephalon = classes[DIENCEPHALON_INDEX]
     if (is_present := diencephalon > NOISE_FLOOR).any():
         box = make_slices(*find_bounding_box(is_present))
@@ -59,6 +65,20 @@ def build_prior(classes: np.ndarray, image: np.ndarray) -> np.ndarray:
     add_saturating(prior[Region.CEREBRAL_WM], diencephalon - prior[Subclass.DIENCEPHALON_GM])
     add_saturating(prior[Region.DEEP_GREY], prior[Subclass.DIENCEPHALON_GM])
     return prior
+
+
+def _find_cavities(classes: np.ndarray, image: np.ndarray) -> np.ndarray:
+    """Return the part of the lesion class that is as dark as CSF, and so is no white matter."""
+    cortex, csf = (
+        compute_pure_median(image[::3, ::3, ::3], classes[region, ::3, ::3, ::3])
+        for region in (Region.CEREBRAL_CORTEX, Region.VENTRICLES)
+    )
+    cavity = np.zeros_like(classes[LESION_INDEX])
+    if csf < _MAX_DARK_CSF_RATIO * cortex:
+        indices = np.nonzero(classes[LESION_INDEX] > NOISE_FLOOR)
+        weight = np.interp((cortex - image[indices]) / (cortex - csf), _CAVITY_RANGE, (0, 1))
+        cavity[indices] = np.rint(weight * classes[LESION_INDEX][indices])
+    return cavity
 
 
 def _estimate_white_fraction(
