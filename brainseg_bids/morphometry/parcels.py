@@ -20,10 +20,14 @@ from brainseg_bids.structures import PARCEL_NAMES, PARCEL_OFFSETS, STRUCTURES
 _SPACING_MM = SPECS["parcels"].voxel_mm
 # On the network's grid
 _MARGIN_VOXELS = 4
+# Within the margin. A shift along x would favor one side
+_SHIFT_VOXELS = np.array([0, 3, 3])
 # The weight of a network voxel without cortex, where the network was not trained
 _MIN_WEIGHT = 0.01
 # A component with this fraction of the parcel's largest is kept: a lesion may divide a parcel
 _MIN_COMPONENT_FRACTION = 0.25
+# Probabilities are divided by their parcel's size to this power. Chosen on a held-out map
+_SIZE_EXPONENT = 0.25
 _CORNERS = np.array(list(product((0, 1), repeat=3)))
 # The 26 neighbors, nearest first
 _NEIGHBORS = np.array(sorted(product((-1, 0, 1), repeat=3), key=np.count_nonzero)[1:])
@@ -83,11 +87,13 @@ def assign_parcels(
             for voxels in (PARCEL_GM_INTENSITY * gm_voxels + wm_voxels, mask > 0, cortex_mask)
         )
     center = np.argwhere(brain_fraction > 0.5).mean(axis=0)
-    network = Network(Settings().get_network_path("parcels"), "parcels", thread_count)
-    probabilities, _ = network.predict_probabilities(image, center)
+    probabilities = _predict_parcels(image, center, thread_count)
+    # Small parcels are seldom the most probable anywhere, so they would shrink or vanish
+    sizes = probabilities[:, cortex_fraction > 0.5].sum(axis=1, dtype=float) + 1
+    scales = (sizes**-_SIZE_EXPONENT).astype(np.float32)
     mapping = np.linalg.solve(coarse.affine, canonical.affine)
     points = nb.affines.apply_affine(mapping, np.argwhere(cortex_mask))
-    channels = find_best_channels(probabilities, cortex_fraction + _MIN_WEIGHT, points)
+    channels = find_best_channels(probabilities, cortex_fraction + _MIN_WEIGHT, points, scales)
     parcels = offsets.copy()
     parcels[cortex_mask] += np.array(list(PARCEL_NAMES), np.int16)[channels]
 
@@ -97,10 +103,25 @@ def assign_parcels(
     return make_image_like(voxels, gm)
 
 
+def _predict_parcels(image: np.ndarray, center: np.ndarray, thread_count: int) -> np.ndarray:
+    """Return (parcel, x, y, z) in 255ths: the mean of two alignments with the network's strides."""
+    network = Network(Settings().get_network_path("parcels"), "parcels", thread_count)
+    probabilities, _ = network.predict_probabilities(image, center)
+    shifted, _ = network.predict_probabilities(
+        np.roll(image, _SHIFT_VOXELS, (0, 1, 2)), center + _SHIFT_VOXELS
+    )
+    for channel, other in zip(probabilities, shifted, strict=True):
+        channel[:] = (
+            channel.astype(np.uint16) + np.roll(other, -_SHIFT_VOXELS, (0, 1, 2)) + 1
+        ) // 2
+    return probabilities
+
+
 def find_best_channels(
     probabilities: np.ndarray,
     weights: np.ndarray,
     points: np.ndarray,
+    scales: np.ndarray | float = 1.0,
 ) -> np.ndarray:
     """Return the most probable channel at each point, by weighted trilinear interpolation.
 
@@ -111,6 +132,8 @@ def find_best_channels(
         Positive.
     points : ndarray of shape (point, 3)
         In voxels, from 0 to less than the last index of each axis.
+    scales : ndarray of shape (channel,), optional
+        Factors on the probabilities.
     """
     strides = _get_strides(weights.shape)
     origins = np.floor(points).astype(np.int32)
@@ -119,7 +142,7 @@ def find_best_channels(
     is_used = np.zeros(weights.size, bool)
     is_used[indices] = True
     indices = (np.cumsum(is_used, dtype=np.int32) - 1)[indices]
-    rows = probabilities.reshape(len(probabilities), -1).T[is_used]
+    rows = probabilities.reshape(len(probabilities), -1).T[is_used] * scales
     weights = weights.ravel()[is_used]
     corner_channels = rows.argmax(axis=1).astype(np.uint8)[indices]
     # Where all eight corners agree, so does any weighted mean of them

@@ -12,8 +12,6 @@ from brainseg_bids.training.unet import UNet
 _STRUCTURE_WEIGHT, _HEMISPHERE_WEIGHT = 2.0, 0.3
 # Of the divergence within pairs against the cross-entropy
 _PAIR_WEIGHT = 0.7
-# A parcel's weight is its size to the negative of this power
-_PARCEL_SIZE_EXPONENT = 0.25
 _LESION_DICE_WEIGHT = 0.12
 # In voxels. Without them, a patch that has no lesion would have no gradient
 _DICE_SMOOTHING, _ERROR_SMOOTHING = 40, 150
@@ -30,7 +28,7 @@ def compute_losses(network: UNet, batch: Batch, lesion_weight: float) -> Tensor:
     with torch.autocast("cuda", torch.bfloat16, enabled=image.is_cuda, cache_enabled=False):
         logits, structure_logits = network(image, batch["position"])
     fractions = batch["fractions"]
-    terms = [(1.0, logits, _balance_parcels(fractions) if spec.network == "parcels" else fractions)]
+    terms = [(1.0, logits, fractions)]
     if structure_logits is not None:
         sizes = spec.group_sizes
         weights = [_STRUCTURE_WEIGHT] * (len(sizes) - 1) + [_HEMISPHERE_WEIGHT]
@@ -51,14 +49,6 @@ def compute_losses(network: UNet, batch: Batch, lesion_weight: float) -> Tensor:
             divergence = divergence + weight * compute_group_divergence(output, target, batch)
         losses.append(_PAIR_WEIGHT * divergence)
     return torch.stack(losses)
-
-
-def _balance_parcels(fractions: Tensor) -> Tensor:
-    """Give small parcels more weight. They would seldom be the most probable anywhere."""
-    sizes = fractions.sum((0, 2, 3, 4), keepdim=True)
-    # A patch may hold only a sliver of a large parcel
-    weights = (sizes + 0.1 * sizes.mean() + 1) ** -_PARCEL_SIZE_EXPONENT
-    return fractions * weights * (sizes.sum() + 1) / ((sizes * weights).sum() + 1)
 
 
 def _compute_lesion_loss(log_probability: Tensor, fractions: Tensor, error_weight: float) -> Tensor:
