@@ -21,7 +21,7 @@ _GRADED_WEIGHT = 0.05
 _EMBEDDED_REGIONS = (
     (Region.CEREBELLAR_GM, Region.BRAINSTEM, 2.0),
     (Region.CEREBELLAR_GM, Region.CEREBELLAR_WM, 0.1),
-    (Region.CEREBRAL_CORTEX, Region.CEREBRAL_WM, 0.003),
+    (Region.CEREBRAL_CORTEX, Region.CEREBRAL_WM, 0.001),
 )
 # At this contrast-to-noise ratio of GM and WM, `fit_weight` and `doubt` have their full effect
 _REFERENCE_CNR = 8.5
