@@ -4,8 +4,8 @@ Arrays have the shapes given in ``cmeans``, and hold every voxel of a mask in C 
 """
 
 from collections.abc import Callable
+from functools import partial
 
-import numba
 import numpy as np
 
 from brainseg_bids.algorithms.cmeans import (
@@ -15,6 +15,7 @@ from brainseg_bids.algorithms.cmeans import (
     compute_fuzzy_memberships,
     compute_weighted_means,
 )
+from brainseg_bids.compilation import compile_kernel
 from brainseg_bids.parallel import map_in_threads, split_into_chunks
 
 _MAX_ITERATIONS = 30
@@ -23,7 +24,7 @@ _TOLERANCE = 1e-3
 _WINDOW = np.argwhere(np.ones((3, 3, 3))) - 1
 
 
-@numba.njit(nogil=True, fastmath=True)
+@partial(compile_kernel, fastmath=True)
 def _sum_windows(
     volume: np.ndarray,
     indices: np.ndarray,

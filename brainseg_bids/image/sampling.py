@@ -22,7 +22,7 @@ def divide_among_channels(amounts: np.ndarray, weights: np.ndarray) -> np.ndarra
 def sample_channels(volumes: np.ndarray, points: np.ndarray) -> np.ndarray:
     """Interpolate trilinearly. Points outside the volumes get the nearest edge's values.
 
-    ``registration.sampling`` is faster on many points, but takes about a second to compile.
+    ``registration.sampling`` is faster on many points, but importing numba takes half a second.
 
     Parameters
     ----------

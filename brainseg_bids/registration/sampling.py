@@ -1,12 +1,14 @@
 """Compiled interpolation at arbitrary points, several times as fast as SciPy's."""
 
-import numba
+from functools import partial
+
 import numpy as np
 
+from brainseg_bids.compilation import compile_kernel
 from brainseg_bids.parallel import map_in_threads, split_into_chunks
 
 _CHUNK_SIZE = 100_000
-_kernel = numba.njit(nogil=True, fastmath={"contract", "reassoc"}, error_model="numpy")
+_kernel = partial(compile_kernel, fastmath={"contract", "reassoc"})
 
 
 def interpolate_volume(

@@ -1,12 +1,13 @@
 """Sample a head's materials at eight points a voxel, so that tissues mix as in a scanner."""
 
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import numba
 import numpy as np
 from scipy import ndimage
 
+from brainseg_bids.compilation import compile_kernel
 from brainseg_bids.synthesis.head import DEPTH_RANGE_MM, SINUS_RANGE_MM, Field, HeadModel
 from brainseg_bids.synthesis.materials import M
 
@@ -20,7 +21,7 @@ _FIELD_COUNT, _MATERIAL_COUNT = len(Field), len(M)
 _CAN_CAVITATE = np.array(
     [m in (M.CEREBRAL_CORTEX, M.CEREBRAL_WM, M.PUTAMEN) or M.LESION <= m < M.BRAINSTEM for m in M]
 )
-_kernel = numba.njit(nogil=True, fastmath=True, error_model="numpy")
+_kernel = partial(compile_kernel, fastmath=True)
 # LLVM inlines these. Numba's own inlining takes longer to compile
 _inline = numba.njit(  # type: ignore[call-overload]
     forceinline=True, fastmath=True, error_model="numpy", no_cpython_wrapper=True

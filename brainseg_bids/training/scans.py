@@ -1,11 +1,12 @@
 """Training patches of real scans, in a random pose and deformation."""
 
 from dataclasses import dataclass
+from functools import partial
 
-import numba
 import numpy as np
 from scipy import ndimage
 
+from brainseg_bids.compilation import compile_kernel
 from brainseg_bids.labels import Region
 from brainseg_bids.networks.contract import LESION_INDEX, ModelSpec
 from brainseg_bids.synthesis.patches import (
@@ -144,7 +145,7 @@ def _sample_volume(volume: np.ndarray, positions: np.ndarray) -> np.ndarray:
     return values.reshape(-1, *positions.shape[1:])
 
 
-@numba.njit(nogil=True, fastmath=True)
+@partial(compile_kernel, fastmath=True)
 def _interpolate_points(volume: np.ndarray, points: np.ndarray) -> np.ndarray:
     values = np.empty((volume.shape[3], points.shape[1]), np.float32)
     for index in range(points.shape[1]):

@@ -1,11 +1,6 @@
 """The array library, on shapes whose topology and geometry are known."""
 
-import os
-import shutil
-import subprocess
-import sys
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,7 +10,6 @@ from scipy.spatial.transform import Rotation
 from skimage.measure import euler_number
 
 from brainseg_bids.image.grids import get_data
-from brainseg_bids.surfaces import kernels
 from brainseg_bids.surfaces.hierarchy import build_hierarchy
 from brainseg_bids.surfaces.inflation import inflate_surface
 from brainseg_bids.surfaces.intersections import find_intersecting_faces, remove_intersections
@@ -144,19 +138,3 @@ def test_registration_undoes_a_known_warp_of_the_template():
         for points in (warped, embedding.points)
     )
     assert after < before / 3
-
-
-def test_kernels_are_cached_without_a_writable_installation_or_home(tmp_path):
-    shutil.copy(kernels.__file__, tmp_path)
-    (tmp_path / "example.py").write_text(
-        "from kernels import compile_kernel\n"
-        "@compile_kernel\ndef double(x): return 2 * x\n"
-        "print(double(1), sum(double.stats.cache_hits.values()))\n"
-    )
-    # A file in the place of each cache directory stops even root
-    (blocked := tmp_path / "__pycache__").touch()
-    variables = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"), str(blocked))
-    environment = os.environ | variables | {"TMPDIR": str(tmp_path)}
-    command = [sys.executable, Path(tmp_path, "example.py")]
-    outputs = [subprocess.check_output(command, env=environment, text=True) for _ in range(2)]
-    assert outputs == ["2 0\n", "2 1\n"]
