@@ -99,8 +99,8 @@ def solve_field_update(
         The current field, in mm.
     force : ndarray of shape (3, *basis.shape)
         The negative gradient of the image term.
-    hessian : ndarray of shape (6, *basis.shape)
-        H, in the order of `HESSIAN_ELEMENTS`.
+    hessian : ndarray of shape (6, x, y, z)
+        H, in the order of `HESSIAN_ELEMENTS`. A coarser grid of the same box is faster.
     penalty : ndarray of shape ``basis.mode_counts``
     iteration_count : int
         A fixed count keeps the result a continuous function of the images.
@@ -111,6 +111,8 @@ def solve_field_update(
     ndarray
         ``coefficients + d``.
     """
+    spacing_mm = basis.spacing_mm * basis.shape[0] / hessian.shape[1]
+    hessian_basis = SineBasis(hessian.shape[1:], spacing_mm, basis.resolution_mm)
     preconditioner = 1 / (penalty + hessian[:3].mean())
     residual = np.stack(map_in_threads(basis.project_component, force, thread_count))
     residual -= penalty * coefficients
@@ -119,7 +121,8 @@ def solve_field_update(
     for _ in range(iteration_count):
         if norm == 0:
             break
-        curvature = _apply_hessian(basis, hessian, direction, thread_count) + penalty * direction
+        curvature = _apply_hessian(hessian_basis, hessian, direction, thread_count)
+        curvature += penalty * direction
         step = norm / _compute_inner_product(direction, curvature)
         coefficients = coefficients + step * direction
         residual -= step * curvature
@@ -145,7 +148,7 @@ def _apply_hessian(
 
 
 def _compute_inner_product(first: np.ndarray, second: np.ndarray) -> float:
-    return float((first * second).sum(dtype=float))
+    return float(np.einsum("cxyz,cxyz->cx", first, second).sum(dtype=float))
 
 
 def compute_gradient(volume: np.ndarray, spacing_mm: float) -> np.ndarray:

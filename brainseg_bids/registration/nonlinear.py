@@ -198,6 +198,7 @@ def _estimate_velocity(
             hessian = np.stack([weighted[i] * gradient[j] for i, j in HESSIAN_ELEMENTS])
             # Damping by the residual limits each step to about one voxel.
             hessian[:3] += weights * np.square((target - prediction) / spacing_mm)
+            hessian = resample_volume(hessian, grid, grid.rescale(basis.resolution_mm))
             force = weighted * (target - prediction)
             coefficients = solve_field_update(
                 basis, coefficients, force, hessian, penalty, _SOLVER_ITERATIONS, thread_count

@@ -55,11 +55,12 @@ def _prepare_array(array: np.ndarray) -> np.ndarray:
 
 
 @_kernel
-def _split_coordinate(position: float, last_index: int) -> tuple[int, float]:
+def _split_coordinate(position: np.float32, last_index: int) -> tuple[np.uint32, np.float32]:
     """Clip `position` to the array, NaN included, and return its integer and fractional parts."""
-    clipped = (position if position < last_index else last_index) if position > 0 else 0.0
-    index = int(clipped)
-    return index, clipped - index
+    last = np.float32(last_index)
+    clipped = (position if position < last else last) if position > 0 else np.float32(0)
+    index = np.uint32(clipped)
+    return index, clipped - np.float32(index)
 
 
 @_kernel
@@ -72,7 +73,8 @@ def _sample_linear(
     stop: int,
 ) -> None:
     channel_count, size_x, size_y, size_z = channels.shape
-    for n in range(start, stop):
+    # Unsigned indices spare numba's test for negative ones, which takes a third of the time
+    for n in range(np.uint64(start), np.uint64(stop)):
         x, y, z = points[0, n], points[1, n], points[2, n]
         if x < -margin or y < -margin or z < -margin:
             continue
@@ -81,13 +83,19 @@ def _sample_linear(
         i, u = _split_coordinate(x, size_x - 1)
         j, v = _split_coordinate(y, size_y - 1)
         k, w = _split_coordinate(z, size_z - 1)
-        next_i, next_j, next_k = i + (u > 0), j + (v > 0), k + (w > 0)
-        for c in range(channel_count):
-            near = (1 - v) * ((1 - w) * channels[c, i, j, k] + w * channels[c, i, j, next_k])
-            near += v * ((1 - w) * channels[c, i, next_j, k] + w * channels[c, i, next_j, next_k])
-            far = (1 - w) * channels[c, next_i, j, k] + w * channels[c, next_i, j, next_k]
-            top = (1 - w) * channels[c, next_i, next_j, k] + w * channels[c, next_i, next_j, next_k]
-            values[c, n] = (1 - u) * near + u * ((1 - v) * far + v * top)
+        next_i, next_j, next_k = i + np.uint32(u > 0), j + np.uint32(v > 0), k + np.uint32(w > 0)
+        for c in range(np.uint64(channel_count)):
+            a = _blend(channels[c, i, j, k], channels[c, i, j, next_k], w)
+            b = _blend(channels[c, i, next_j, k], channels[c, i, next_j, next_k], w)
+            near = _blend(a, b, v)
+            a = _blend(channels[c, next_i, j, k], channels[c, next_i, j, next_k], w)
+            b = _blend(channels[c, next_i, next_j, k], channels[c, next_i, next_j, next_k], w)
+            values[c, n] = _blend(near, _blend(a, b, v), u)
+
+
+@_kernel
+def _blend(first: float, second: float, fraction: float) -> float:
+    return first + fraction * (second - first)
 
 
 @_kernel
