@@ -6,7 +6,15 @@ from functools import cache
 from math import inf
 from typing import NamedTuple
 
-_PRECISION = re.compile(r"(?<=:\.)\d+")
+_FIELD = re.compile(r"\{:(.+?)\}")
+
+
+def format_exceeding(value: float, bound: float, spec: str) -> str:
+    """Format ``value`` by a ``spec`` such as ".1%", with any digits that tell it from ``bound``."""
+    precision, notation = int(spec[1:-1]), spec[-1]
+    while abs(value - bound) > 0 and format(value, spec) == format(bound, spec):
+        spec = f".{(precision := precision + 1)}{notation}"
+    return format(value, spec)
 
 
 class Limit(NamedTuple):
@@ -23,10 +31,8 @@ class Limit(NamedTuple):
 
     def format_value(self, value: float) -> str:
         """Format ``value``, with the further digits that tell it from a bound that it exceeds."""
-        pattern, bound = self.number_format, self.low if value < self.low else self.high
-        while self.is_exceeded(value) and pattern.format(value) == pattern.format(bound):
-            pattern = _PRECISION.sub(lambda match: str(int(match[0]) + 1), pattern)
-        return pattern.format(value)
+        bound = min(max(value, self.low), self.high)
+        return _FIELD.sub(lambda spec: format_exceeding(value, bound, spec[1]), self.number_format)
 
     def format_range(self) -> str:
         """Format the range, as in "at most 2 mm"."""

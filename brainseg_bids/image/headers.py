@@ -7,6 +7,7 @@ import numpy as np
 from nibabel.spatialimages import HeaderDataError, SpatialImage
 
 from brainseg_bids.errors import InputError
+from brainseg_bids.limits import format_exceeding
 
 _MAX_CONDITION_NUMBER = 1e3
 # Relative difference in voxel volume, or in the voxel size along any axis
@@ -79,7 +80,8 @@ def _compare_with_sform(header: nb.Nifti1Header) -> HeaderReport:
         warnings.append(
             f"The header gives two voxel sizes: {_format_size(sform_spacing)} in the sform, which "
             f"was used, and {_format_size(pixdim)} in pixdim. The voxel volumes differ by "
-            f"{differences[0]:.1%} (limit {MAX_SCALE_DIFFERENCE:.0%}, also along each axis)."
+            f"{format_exceeding(differences[0], MAX_SCALE_DIFFERENCE, '.1%')} (limit "
+            f"{MAX_SCALE_DIFFERENCE:.0%}, also along each axis)."
         )
     if not header["qform_code"]:
         return HeaderReport(notes, warnings, sides_known=True)

@@ -8,6 +8,7 @@ from scipy import ndimage
 from brainseg_bids.image.intensity import estimate_reference_intensity
 from brainseg_bids.image.morphology import fill_along_axes
 from brainseg_bids.image.skull import is_skull_stripped
+from brainseg_bids.limits import format_exceeding
 
 _SAMPLE_SPACING_MM = 4.0
 # As a fraction of the range from the darkest voxels to the reference intensity
@@ -87,17 +88,20 @@ def check_intensities(voxels: np.ndarray, spacing: np.ndarray, contrast: str) ->
     # A stripped image of another contrast need not hold any dark tissue
     if statistics.floor > max_floor and (contrast == "T1w" or not statistics.is_stripped):
         warnings.append(
-            f"The intensities have an offset: the darkest voxels are {statistics.floor:.0%} as "
-            f"bright as typical tissue (limit {max_floor:.0%})."
+            "The intensities have an offset: the darkest voxels are "
+            f"{format_exceeding(statistics.floor, max_floor, '.0%')} as bright as typical tissue "
+            f"(limit {max_floor:.0%})."
         )
     if statistics.saturated_fraction > MAX_SATURATED_FRACTION:
         warnings.append(
-            f"The intensities are saturated: {statistics.saturated_fraction:.0%} of the head's "
-            f"interior has the same highest value (limit {MAX_SATURATED_FRACTION:.0%})."
+            "The intensities are saturated: "
+            f"{format_exceeding(statistics.saturated_fraction, MAX_SATURATED_FRACTION, '.0%')} of "
+            f"the head's interior has the same highest value (limit {MAX_SATURATED_FRACTION:.0%})."
         )
     if statistics.wrapped_fraction > MAX_WRAPPED_FRACTION:
         warnings.append(
-            f"The intensities overflowed their data type: {statistics.wrapped_fraction:.1%} of the "
+            "The intensities overflowed their data type: "
+            f"{format_exceeding(statistics.wrapped_fraction, MAX_WRAPPED_FRACTION, '.1%')} of the "
             f"head's interior jumps across the whole range (limit {MAX_WRAPPED_FRACTION:.1%})."
         )
     return warnings

@@ -20,6 +20,7 @@ from brainseg_bids.errors import InputError, MissingInputError
 from brainseg_bids.image.grids import Grid, Image, get_affine_mm, get_data
 from brainseg_bids.image.headers import HeaderReport, sanitize_header
 from brainseg_bids.image.repair import undo_signed_overflow
+from brainseg_bids.limits import format_exceeding
 
 Source = str | os.PathLike[str] | SpatialImage
 
@@ -134,7 +135,8 @@ def read_volume(source: Source) -> tuple[Image, HeaderReport]:
         extent = nb.affines.voxel_sizes(get_affine_mm(volume)) * shape
         if extent.max() > MAX_EXTENT_MM:
             raise InputError(
-                f"the header gives a field of view of {extent.max():.0f} mm, over the limit of "
+                "the header gives a field of view of "
+                f"{format_exceeding(extent.max(), MAX_EXTENT_MM, '.0f')} mm, over the limit of "
                 f"{MAX_EXTENT_MM} mm; check its voxel size and units"
             )
     except InputError as error:

@@ -5,6 +5,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
 
 from brainseg_bids.image.intensity import estimate_reference_intensity
+from brainseg_bids.limits import format_exceeding
 
 # Each slice is sampled at about this spacing
 _SAMPLE_SPACING_MM = 4.0
@@ -50,8 +51,9 @@ def check_slices(voxels: np.ndarray, spacing: np.ndarray) -> list[str]:
         if ratios[index := ratios.argmax()] > MAX_DIFFERENCE_RATIO:
             discontinuity_warnings.append(
                 f"Slices are missing, corrupt or out of order: slices {index} and {index + 1} "
-                f"along axis {axis} differ {ratios[index]:.1f} times as much as nearby pairs "
-                f"(limit {MAX_DIFFERENCE_RATIO})."
+                f"along axis {axis} differ "
+                f"{format_exceeding(ratios[index], MAX_DIFFERENCE_RATIO, '.1f')} times as much as "
+                f"nearby pairs (limit {MAX_DIFFERENCE_RATIO})."
             )
     return blank_warnings or discontinuity_warnings
 

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import ndimage
 
 from brainseg_bids.image.morphology import find_bounding_box, make_slices
+from brainseg_bids.limits import format_exceeding
 from brainseg_bids.longitudinal.alignment import Head
 from brainseg_bids.longitudinal.checks import describe_difference
 from brainseg_bids.registration.groupwise import measure_distortion
@@ -46,8 +47,9 @@ def find_distortion(
     first, second = np.unravel_index(percents.argmax(), percents.shape)
     return [
         f"The volume of {names[second]} relative to {names[first]} varies across the head by "
-        f"{percents.max():.1f}% in 100 mm, and the limit is {_MAX_DISTORTION_PERCENT}%. The head "
-        f"may have lain elsewhere in an uncorrected gradient field. {_CONSEQUENCE}"
+        f"{format_exceeding(percents.max(), _MAX_DISTORTION_PERCENT, '.1f')}% in 100 mm, and the "
+        f"limit is {_MAX_DISTORTION_PERCENT}%. The head may have lain elsewhere in an uncorrected "
+        f"gradient field. {_CONSEQUENCE}"
     ]
 
 
@@ -92,8 +94,9 @@ def find_motion_and_blur(aligned: Mapping[str, np.ndarray], fractions: np.ndarra
             n for n, r in zip(names, ripples, strict=True) if r > _MAX_RIPPLE_PERCENT
         )
         warnings.append(
-            f"The white matter of {suspects} has a ripple of {max(ripples):.1f}% of its contrast "
-            f"with GM, as from motion, and the limit is {_MAX_RIPPLE_PERCENT}%. {_CONSEQUENCE}"
+            f"The white matter of {suspects} has a ripple of "
+            f"{format_exceeding(max(ripples), _MAX_RIPPLE_PERCENT, '.1f')}% of its contrast with "
+            f"GM, as from motion, and the limit is {_MAX_RIPPLE_PERCENT}%. {_CONSEQUENCE}"
         )
     if difference_text := describe_difference(names, "sharpness", slopes, _MAX_SHARPNESS_PERCENT):
         warnings.append(f"{difference_text} {_CONSEQUENCE}")

@@ -8,6 +8,7 @@ from scipy.sparse.csgraph import connected_components
 
 from brainseg_bids.image.grids import Grid, get_data
 from brainseg_bids.labels import Tissue
+from brainseg_bids.limits import format_exceeding
 from brainseg_bids.longitudinal.visits import Visit
 
 # Different people gave about 0.5, a small head and its mirror image 0.76, and one person's visits
@@ -40,7 +41,8 @@ def find_mismatched_visits(names: Sequence[str], correlations: np.ndarray) -> di
         if is_ambiguous or group != sizes.argmax():
             others = groups != group if is_ambiguous else groups == sizes.argmax()
             reasons[name] = (
-                f"Its anatomy correlates at {row[others].max():.2f} with that of "
+                "Its anatomy correlates at "
+                f"{format_exceeding(row[others].max(), MIN_CORRELATION, '.2f')} with that of "
                 f"{', '.join(np.array(names)[others])}, and the limit is {MIN_CORRELATION}: one "
                 "of them may show another person, or have left and right exchanged."
             )
@@ -50,8 +52,10 @@ def find_mismatched_visits(names: Sequence[str], correlations: np.ndarray) -> di
 def find_weak_matches(correlations: Mapping[str, float]) -> list[str]:
     """Return a sentence for each included visit whose best correlation, by name, is still low."""
     return [
-        f"The anatomy of {name} correlates at {value:.2f} with that of the closest visit; expected "
-        f"at least {_MIN_UNFLAGGED_CORRELATION}. Check for motion, a lesion or exchanged sides."
+        f"The anatomy of {name} correlates at "
+        f"{format_exceeding(value, _MIN_UNFLAGGED_CORRELATION, '.2f')} with that of the closest "
+        f"visit; expected at least {_MIN_UNFLAGGED_CORRELATION}. Check for motion, a lesion or "
+        "exchanged sides."
         for name, value in correlations.items()
         if value < _MIN_UNFLAGGED_CORRELATION
     ]
@@ -86,8 +90,9 @@ def describe_difference(
     column = rows[:, percents.argmax()]
     high, low = names[int(column.argmax())], names[int(column.argmin())]
     return (
-        f"The {quantity} of {high} exceeds that of {low} by {percents.max():.1f}%, "
-        f"and the limit is {limit_percent}%."
+        f"The {quantity} of {high} exceeds that of {low} by "
+        f"{format_exceeding(percents.max(), limit_percent, '.1f')}%, and the limit is "
+        f"{limit_percent}%."
     )
 
 

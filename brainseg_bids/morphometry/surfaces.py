@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from brainseg_bids.image.grids import Grid, Image, get_data, make_image_like
 from brainseg_bids.image.morphology import dilate_mask, find_bounding_box, make_slices
-from brainseg_bids.limits import check_limits
+from brainseg_bids.limits import check_limits, format_exceeding
 from brainseg_bids.morphometry import cortex
 from brainseg_bids.morphometry.compartments import select_labels
 from brainseg_bids.morphometry.hemispheres import extract_hemisphere
@@ -193,7 +193,8 @@ def _explain_missing_surfaces(maps: Mapping[str, Image], metadata: Mapping[str, 
             (label,) = select_labels(category, side=side)
             if (volume_ml := np.count_nonzero(labels == label) * voxel_ml) < _MIN_VOLUME_ML:
                 return (
-                    f"Surfaces need both hemispheres, but the {side} one has {volume_ml:.0f} mL of "
-                    f"{name} (minimum {_MIN_VOLUME_ML} mL)."
+                    f"Surfaces need both hemispheres, but the {side} one has "
+                    f"{format_exceeding(volume_ml, _MIN_VOLUME_ML, '.0f')} mL of {name} (minimum "
+                    f"{_MIN_VOLUME_ML} mL)."
                 )
     return None

@@ -8,6 +8,7 @@ import numpy as np
 from brainseg_bids.algorithms.thickness import MAX_THICKNESS_MM, compute_thickness
 from brainseg_bids.image.grids import Grid, Image, get_data, make_image_like, resample_volume
 from brainseg_bids.image.morphology import dilate_mask, find_bounding_box, make_slices
+from brainseg_bids.limits import format_exceeding
 from brainseg_bids.morphometry.compartments import find_inner_voxels, find_labels, select_labels
 
 MAX_VOXEL_SIZE_MM = 1.5
@@ -45,11 +46,12 @@ def check_grid(grid: Grid) -> ThicknessUnavailable | None:
         )
     axes = grid.affine[:3, :3] / grid.spacing
     if (cosine := np.abs(axes.T @ axes - np.eye(3)).max()) > _MAX_AXIS_COSINE:
+        angle, max_angle = np.degrees(np.arcsin([cosine, _MAX_AXIS_COSINE]))
         return ThicknessUnavailable(
             "sheared_grid",
             "Cortical thickness needs perpendicular voxel axes, but the affine is sheared by "
-            f"{np.degrees(np.arcsin(cosine)):.1f} degrees "
-            f"(limit {np.degrees(np.arcsin(_MAX_AXIS_COSINE)):.1f}).",
+            f"{format_exceeding(angle, max_angle, '.2f')} degrees "
+            f"(limit {max_angle:.2f}).",
         )
     return None
 

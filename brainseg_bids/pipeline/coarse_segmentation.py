@@ -14,6 +14,7 @@ from brainseg_bids.image.grids import Grid, resample_oblique, resample_volume
 from brainseg_bids.image.intensity import estimate_reference_intensity
 from brainseg_bids.image.morphology import dilate_mask, fill_holes
 from brainseg_bids.labels import MIN_BRAIN_VOLUME_ML, Region
+from brainseg_bids.limits import format_exceeding
 from brainseg_bids.networks.contract import COARSE_MM, SIZE_MULTIPLE
 from brainseg_bids.networks.inference import Network
 from brainseg_bids.pipeline.head_pose import (
@@ -170,8 +171,8 @@ def find_brain(voxels: np.ndarray, grid: Grid, network: Network) -> CoarseSegmen
             )
         raise InputError(
             "no brain was found: the network's confidence in the cerebellum, brainstem and deep "
-            f"nuclei is {best.confidence:.2f} (minimum {_MIN_CONFIDENCE}); an MR image of a whole "
-            "human head is needed"
+            f"nuclei is {format_exceeding(best.confidence, _MIN_CONFIDENCE, '.2f')} (minimum "
+            f"{_MIN_CONFIDENCE}); an MR image of a whole human head is needed"
         )
     if best.grid is coarse and is_nearly_upright(best.rotation):
         return best

@@ -10,6 +10,7 @@ from brainseg_bids.errors import InputError
 from brainseg_bids.image.grids import Grid, resample_volume
 from brainseg_bids.image.sampling import find_largest_channel
 from brainseg_bids.labels import Region
+from brainseg_bids.limits import format_exceeding
 from brainseg_bids.parallel import map_in_threads
 from brainseg_bids.pipeline.coarse_segmentation import CoarseSegmentation
 
@@ -116,8 +117,8 @@ def _list_violations(ratios: ContrastRatios, contrast: str) -> list[str]:
         name = "lesion-like tissue in both hemispheres"
         values[name], bounds[name] = ratios.lesion, (0, _MIN_LESION_RATIO)
     return [
-        f"{tissue} is {ratio:.2f} times as bright as white matter "
-        + (f"(minimum {low})" if ratio < low else f"(limit {high})")
+        f"{tissue} is {format_exceeding(ratio, low if ratio < low else high, '.2f')} times as "
+        "bright as white matter " + (f"(minimum {low})" if ratio < low else f"(limit {high})")
         for tissue, ratio in values.items()
         for low, high in [bounds[tissue]]
         if not low <= ratio <= high

@@ -7,6 +7,7 @@ from scipy.spatial.transform import Rotation
 
 from brainseg_bids.image.grids import Grid
 from brainseg_bids.labels import Region
+from brainseg_bids.limits import format_exceeding
 
 # Elevation of the line from the cerebellum's centroid to that of the deep nuclei, in a head whose
 # commissures are level
@@ -80,9 +81,9 @@ def check_rotation(rotation: np.ndarray) -> tuple[list[str], bool]:
     if (angle := measure_angle(rotation)) <= MAX_ROTATION_DEGREES:
         return [], True
     warning = (
-        f"The head is rotated by {angle:.0f}° from upright (limit {MAX_ROTATION_DEGREES}°), and "
-        "was segmented in that position. Unless it lay so, the header's orientation is wrong, and "
-        "left and right may be exchanged."
+        f"The head is rotated by {format_exceeding(angle, MAX_ROTATION_DEGREES, '.0f')}° from "
+        f"upright (limit {MAX_ROTATION_DEGREES}°), and was segmented in that position. Unless it "
+        "lay so, the header's orientation is wrong, and left and right may be exchanged."
     )
     right, min_cosine = rotation[:, 0], np.cos(np.radians(_MAX_YAW_DEGREES))
     return [warning], bool(right[0] >= min_cosine or np.abs(right).max() < min_cosine)

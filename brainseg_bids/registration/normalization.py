@@ -13,7 +13,7 @@ from brainseg_bids.image.grids import Grid, Image, get_data, make_image_like
 from brainseg_bids.image.morphology import dilate_mask, find_bounding_box, make_slices
 from brainseg_bids.image.reading import read_mask, read_volume
 from brainseg_bids.labels import LESION, Tissue
-from brainseg_bids.limits import MIN_JACOBIAN, MIN_TEMPLATE_CORRELATION
+from brainseg_bids.limits import MIN_JACOBIAN, MIN_TEMPLATE_CORRELATION, format_exceeding
 from brainseg_bids.parallel import map_in_threads
 from brainseg_bids.registration import REGISTRATION_VERSION
 from brainseg_bids.registration.nonlinear import Registration, generate_registrations
@@ -139,14 +139,16 @@ def _register_brain(
             break
     else:
         raise InputError(
-            f"{prefix} folds: its smallest Jacobian is {min_jacobian:.2f}, "
-            f"and the limit is {MIN_JACOBIAN}"
+            f"{prefix} folds: its smallest Jacobian is "
+            f"{format_exceeding(min_jacobian, MIN_JACOBIAN, '.2f')}, and the limit is "
+            f"{MIN_JACOBIAN}"
         )
     correlation = _correlate_interior(channels, weights, forward, target, thread_count)
     if not correlation >= MIN_TEMPLATE_CORRELATION:
         raise InputError(
-            f"{prefix} is too poor to use: its correlation is {correlation:.2f}, "
-            f"and the limit is {MIN_TEMPLATE_CORRELATION}"
+            f"{prefix} is too poor to use: its correlation is "
+            f"{format_exceeding(correlation, MIN_TEMPLATE_CORRELATION, '.2f')}, and the limit is "
+            f"{MIN_TEMPLATE_CORRELATION}"
         )
     in_brain = jacobian[target.voxels > 0]
     measures = {

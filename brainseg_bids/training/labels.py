@@ -8,6 +8,7 @@ from scipy import ndimage
 from brainseg_bids.errors import InputError
 from brainseg_bids.image.morphology import dilate_mask, find_bounding_box, make_slices
 from brainseg_bids.labels import LESION, Region, Tissue
+from brainseg_bids.limits import format_exceeding
 from brainseg_bids.networks.contract import DIENCEPHALON_INDEX, LESION_INDEX, STRUCTURE_GROUPS
 from brainseg_bids.structures import STRUCTURES
 from brainseg_bids.synthesis.label_schemes import LABEL_SCHEMES
@@ -101,7 +102,8 @@ def _smooth_mask(mask: np.ndarray) -> np.ndarray:
 def _check_agreement(agrees: np.ndarray, name: str, path: Path) -> None:
     if not (agreement := np.mean(agrees)) >= _MIN_AGREEMENT:
         raise InputError(
-            f"{agreement:.0%} of its {name} lies where the scan shows them, under the limit of "
-            f"{_MIN_AGREEMENT:.0%}; check --labels, and that it belongs to this scan",
+            f"{format_exceeding(agreement, _MIN_AGREEMENT, '.0%')} of its {name} lies where the "
+            f"scan shows them, under the limit of {_MIN_AGREEMENT:.0%}; check --labels, and that "
+            "it belongs to this scan",
             path,
         )

@@ -14,6 +14,7 @@ from brainseg_bids.image.grids import Grid, get_data, resample_volume
 from brainseg_bids.image.label_maps import read_labels
 from brainseg_bids.image.reading import read_volume
 from brainseg_bids.labels import Region
+from brainseg_bids.limits import format_exceeding
 from brainseg_bids.networks.contract import DIENCEPHALON_INDEX, LESION_INDEX
 from brainseg_bids.pipeline import run_stages
 from brainseg_bids.pipeline.stages.predict_prior import (
@@ -146,8 +147,9 @@ def _align_scans(scan: _Prediction, reference: _Prediction, path: Path) -> np.nd
     logger.info("%s: correlation %.2f with the reference scan", path.name, correlation)
     if not correlation >= _MIN_CORRELATION:
         raise InputError(
-            f"its tissues have a correlation of {correlation:.2f} with those of the scan of the "
-            f"same name (minimum {_MIN_CORRELATION}); check that both are of one person",
+            "its tissues have a correlation of "
+            f"{format_exceeding(correlation, _MIN_CORRELATION, '.2f')} with those of the scan of "
+            f"the same name (minimum {_MIN_CORRELATION}); check that both are of one person",
             path,
         )
     return matrix

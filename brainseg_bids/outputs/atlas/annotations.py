@@ -10,6 +10,7 @@ import numpy as np
 from brainseg_bids.entities import parse_entities
 from brainseg_bids.errors import InputError, MissingInputError, UsageError
 from brainseg_bids.files import compute_digest, compute_sha256
+from brainseg_bids.limits import format_exceeding
 from brainseg_bids.structures import SIDES
 
 SPACE_SUFFIX = ":space-fsaverage"
@@ -128,8 +129,9 @@ def _read_annotation(path: Path, side: str) -> tuple[np.ndarray, dict[int, tuple
     keys, faces = keys[: _VERTEX_COUNTS[0]], load_template(side).mesh.faces
     if (coherence := np.mean(keys[faces] == keys[np.roll(faces, 1, axis=1)])) < _MIN_COHERENCE:
         raise InputError(
-            f"{coherence:.0%} of fsaverage's edges join equal labels, and the minimum is "
-            f"{_MIN_COHERENCE:.0%}; the atlas may be on another mesh, such as fsLR",
+            f"{format_exceeding(coherence, _MIN_COHERENCE, '.0%')} of fsaverage's edges join "
+            f"equal labels, and the minimum is {_MIN_COHERENCE:.0%}; the atlas may be on another "
+            "mesh, such as fsLR",
             path,
         )
     return keys, table

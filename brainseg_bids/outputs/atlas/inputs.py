@@ -15,6 +15,7 @@ from brainseg_bids.files import compute_sha256
 from brainseg_bids.image.grids import Grid, get_data
 from brainseg_bids.image.label_maps import find_unique_labels, read_labels
 from brainseg_bids.image.reading import read_volume
+from brainseg_bids.limits import format_exceeding
 from brainseg_bids.registration.templates import Template, fetch_atlas_files, fetch_templates
 from brainseg_bids.tsv import read_tsv
 
@@ -131,8 +132,9 @@ def _read_atlas(path: Path, table_path: Path | None, template: Template) -> Atla
         )
     if (overlap := _measure_brain_overlap(labels, grid, template)) < _MIN_BRAIN_OVERLAP:
         raise InputError(
-            f"{overlap:.0%} of the atlas lies in the brain of {template.label}, and the limit is "
-            f"{_MIN_BRAIN_OVERLAP:.0%}; check that it is in that space",
+            f"{format_exceeding(overlap, _MIN_BRAIN_OVERLAP, '.0%')} of the atlas lies in the "
+            f"brain of {template.label}, and the limit is {_MIN_BRAIN_OVERLAP:.0%}; check that it "
+            "is in that space",
             path,
         )
     _check_sides(labels, grid, names, template, table_path)

@@ -104,7 +104,7 @@ class SurfaceOutput(OptionalOutput):
             "rows": [
                 (
                     metric,
-                    [LIMITS[name].number_format.format(row[name]) for row in quality],
+                    [LIMITS[name].format_value(row[name]) for row in quality],
                     LIMITS[name].format_range(),
                 )
                 for name, metric in _METRICS.items()

@@ -10,7 +10,7 @@ from brainseg_bids.image.intensity_checks import check_intensities
 from brainseg_bids.image.reading import Source, get_filename, read_volume
 from brainseg_bids.image.repair import repair_intensities
 from brainseg_bids.image.slice_checks import check_slices
-from brainseg_bids.limits import check_limits
+from brainseg_bids.limits import check_limits, format_exceeding
 from brainseg_bids.pipeline import Metadata
 from brainseg_bids.registration.rigid import Alignment, register_rigid
 from brainseg_bids.registration.similarity import correlate_detail
@@ -89,15 +89,17 @@ def _align_image(
     aligned = register_rigid(voxels, grid, primary, box, mask)
     if (coverage := np.isfinite(aligned.voxels[mask]).mean()) < _MIN_COVERAGE:
         raise InputError(
-            f"it covers only {coverage:.0%} of the brain (minimum {_MIN_COVERAGE:.0%})"
+            f"it covers only {format_exceeding(coverage, _MIN_COVERAGE, '.0%')} of the brain "
+            f"(minimum {_MIN_COVERAGE:.0%})"
         )
     correlation = correlate_detail(primary, aligned.voxels, mask, box)
     if aligned.mutual_information_ratio >= _MIN_INFORMATION_RATIO:
         return aligned, correlation
     if correlation < _MIN_DETAIL_CORRELATION:
         raise InputError(
-            f"it cannot be aligned with the T1w: their gyri correlate at {correlation:.2f} "
-            f"(minimum {_MIN_DETAIL_CORRELATION}); check that both images are of the same head"
+            "it cannot be aligned with the T1w: their gyri correlate at "
+            f"{format_exceeding(correlation, _MIN_DETAIL_CORRELATION, '.2f')} (minimum "
+            f"{_MIN_DETAIL_CORRELATION}); check that both images are of the same head"
         )
     if correlation < _MAX_MIRROR_CORRELATION:
         mirrored_grid = Grid(grid.shape, np.diag([-1, 1, 1, 1]) @ grid.affine)

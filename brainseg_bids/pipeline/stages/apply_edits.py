@@ -20,6 +20,7 @@ from brainseg_bids.image.grids import (
 from brainseg_bids.image.label_maps import find_unique_labels, read_labels
 from brainseg_bids.image.reading import Source, check_native_grid, get_filename, read_mask
 from brainseg_bids.labels import MIN_WMH_FRACTION, Region, Tissue
+from brainseg_bids.limits import format_exceeding
 from brainseg_bids.methods import describe_edits
 from brainseg_bids.pipeline import Metadata
 from brainseg_bids.pipeline.editing import EditableMaps
@@ -221,8 +222,9 @@ def _build_metadata(
     fraction = counts.get("edited_structures", 0) / np.count_nonzero(automatic.arrays["dseg"])
     if fraction > _MAX_EDITED_FRACTION:
         warnings.append(
-            f"The edited structures may belong to another result: they differ in {fraction:.1%} "
-            f"of the brain (limit {_MAX_EDITED_FRACTION:.0%})."
+            "The edited structures may belong to another result: they differ in "
+            f"{format_exceeding(fraction, _MAX_EDITED_FRACTION, '.1%')} of the brain (limit "
+            f"{_MAX_EDITED_FRACTION:.0%})."
         )
     metadata: Metadata = {"Notes": notes, "Warnings": warnings}
     if counts:

@@ -12,6 +12,7 @@ from brainseg_bids.image.intensity_checks import check_intensities
 from brainseg_bids.image.reading import Source, get_filename, read_volume
 from brainseg_bids.image.repair import repair_intensities
 from brainseg_bids.image.slice_checks import check_slices
+from brainseg_bids.limits import format_exceeding
 from brainseg_bids.parallel import call_in_threads
 from brainseg_bids.pipeline import Metadata
 from brainseg_bids.settings import Settings
@@ -93,11 +94,12 @@ def conform(
 def _check_coverage(grid: Grid) -> None:
     if (extent := (grid.spacing * grid.shape).min()) < MIN_SLAB_THICKNESS_MM:
         raise InputError(
-            f"a slab only {extent:.3g} mm thick (minimum {MIN_SLAB_THICKNESS_MM} mm); a whole "
-            "brain is needed (if this is one, the "
+            f"a slab only {format_exceeding(extent, MIN_SLAB_THICKNESS_MM, '.3g')} mm thick "
+            f"(minimum {MIN_SLAB_THICKNESS_MM} mm); a whole brain is needed (if this is one, the "
             "header's voxel size or units are wrong)"
         )
     if (thickness := grid.spacing.max()) > MAX_SLICE_THICKNESS_MM:
         raise InputError(
-            f"slices of {thickness:.3g} mm, over the limit of {MAX_SLICE_THICKNESS_MM} mm"
+            f"slices of {format_exceeding(thickness, MAX_SLICE_THICKNESS_MM, '.3g')} mm, over the "
+            f"limit of {MAX_SLICE_THICKNESS_MM} mm"
         )

@@ -6,6 +6,7 @@ import numpy as np
 
 from brainseg_bids.image.grids import Grid, Image, get_data
 from brainseg_bids.labels import LESION, Region, Tissue
+from brainseg_bids.limits import format_exceeding
 from brainseg_bids.pipeline import Metadata
 from brainseg_bids.structures import STRUCTURES
 
@@ -80,8 +81,9 @@ def measure_volumes(
     is_incomplete = bool(cut_mm2 > _MAX_CUT_AREA_MM2)
     note = "Part of the brain lies outside the image, so the volumes are incomplete."
     warning = (
-        f"The brain is incomplete: the image cuts {cut_mm2:.0f} mm² of tissue "
-        f"(limit {_MAX_CUT_AREA_MM2} mm²)."
+        "The brain is incomplete: the image cuts "
+        f"{format_exceeding(cut_mm2, _MAX_CUT_AREA_MM2, '.0f')} mm² of tissue (limit "
+        f"{_MAX_CUT_AREA_MM2} mm²)."
     )
     return MeasureVolumesOutputs(
         {

@@ -10,6 +10,7 @@ from brainseg_bids.image.grids import Grid, Image, get_data, resample_volume
 from brainseg_bids.image.morphology import find_bounding_box, find_largest_component
 from brainseg_bids.image.skull import is_skull_stripped
 from brainseg_bids.labels import MAX_BRAIN_VOLUME_ML
+from brainseg_bids.limits import format_exceeding
 from brainseg_bids.pipeline.masker import StrippingOutputs
 from brainseg_bids.pipeline.stages.nonzero_mask import crop_to_mask, find_nonzero_voxels
 from brainseg_bids.settings import Settings
@@ -66,17 +67,27 @@ def morphology_mask(native: Image, conformed: Image, settings: Settings) -> Stri
 
 def _check_mask(brain: np.ndarray, head: stripping.HeadEstimate, mm: float) -> None:
     if not _MIN_MASK_VOLUME_ML <= (volume_ml := brain.sum() * mm**3 / 1000) <= MAX_BRAIN_VOLUME_ML:
+        bound_ml = np.clip(volume_ml, _MIN_MASK_VOLUME_ML, MAX_BRAIN_VOLUME_ML)
         _raise_mask_error(
-            f"it holds {volume_ml:.0f} mL "
+            f"it holds {format_exceeding(volume_ml, bound_ml, '.0f')} mL "
             f"(limits {_MIN_MASK_VOLUME_ML} to {MAX_BRAIN_VOLUME_ML} mL)"
         )
     if (excluded_fraction := 1 - brain[head.white_matter].mean()) > 0.02:
-        _raise_mask_error(f"it leaves out {excluded_fraction:.0%} of the white matter (limit 2%)")
+        _raise_mask_error(
+            f"it leaves out {format_exceeding(excluded_fraction, 0.02, '.0%')} of the white "
+            "matter (limit 2%)"
+        )
     length, compactness = stripping.measure_shape(brain, mm)
     if length > _MAX_LENGTH_MM:
-        _raise_mask_error(f"it is {length:.0f} mm long (limit {_MAX_LENGTH_MM} mm)")
+        _raise_mask_error(
+            f"it is {format_exceeding(length, _MAX_LENGTH_MM, '.0f')} mm long (limit "
+            f"{_MAX_LENGTH_MM} mm)"
+        )
     if compactness < _MIN_COMPACTNESS:
-        _raise_mask_error(f"its compactness is {compactness:.2f} (minimum {_MIN_COMPACTNESS})")
+        _raise_mask_error(
+            f"its compactness is {format_exceeding(compactness, _MIN_COMPACTNESS, '.2f')} "
+            f"(minimum {_MIN_COMPACTNESS})"
+        )
 
 
 def _raise_mask_error(reason: str) -> NoReturn:

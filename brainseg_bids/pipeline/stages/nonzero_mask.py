@@ -7,6 +7,7 @@ from brainseg_bids.image.grids import Grid, Image, get_data, resample_volume
 from brainseg_bids.image.morphology import fill_holes, find_bounding_box, make_slices
 from brainseg_bids.image.skull import is_skull_stripped
 from brainseg_bids.labels import MAX_BRAIN_VOLUME_ML
+from brainseg_bids.limits import format_exceeding
 from brainseg_bids.pipeline.masker import StrippingOutputs
 from brainseg_bids.settings import Settings
 
@@ -32,9 +33,10 @@ def nonzero_mask(native: Image, conformed: Image, settings: Settings) -> Strippi
         note = "No mask was made: scalp and neck count as tissue, so these are not brain volumes."
     else:
         raise InputError(
-            f"mask=none keeps {mask.sum() * grid.voxel_ml:.0f} mL, too much for a brain (limit "
-            f"{MAX_BRAIN_VOLUME_ML} mL); choose another mask, or a "
-            "method that takes clusters=4"
+            "mask=none keeps "
+            f"{format_exceeding(mask.sum() * grid.voxel_ml, MAX_BRAIN_VOLUME_ML, '.0f')} mL, too "
+            f"much for a brain (limit {MAX_BRAIN_VOLUME_ML} mL); choose another mask, or a method "
+            "that takes clusters=4"
         )
     return StrippingOutputs(crop_to_mask(mask, grid), {"Notes": [note]}, is_stripped)
 

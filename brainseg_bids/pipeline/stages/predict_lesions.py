@@ -7,6 +7,7 @@ import numpy as np
 from brainseg_bids.algorithms.bias import LegendreBasis, fit_mixture_field
 from brainseg_bids.image.grids import Grid, Image, get_data, resample_volume
 from brainseg_bids.labels import CLASS_COUNT, FLAIR_LESIONS_NOTE, Region
+from brainseg_bids.limits import format_exceeding
 from brainseg_bids.pipeline import Metadata
 from brainseg_bids.pipeline.masker import Masker
 from brainseg_bids.pipeline.prior import (
@@ -55,8 +56,10 @@ def predict_lesions(
     normalized, ventricle_intensity = _normalize_intensity(box.make_image(flair), prior)
     if not ventricle_intensity < _MAX_VENTRICLE_INTENSITY:
         note = (
-            f"The FLAIR's ventricles are {ventricle_intensity:.2f} times as bright as its white "
-            f"matter (limit {_MAX_VENTRICLE_INTENSITY}), so lesions were not taken from it."
+            "The FLAIR's ventricles are "
+            f"{format_exceeding(ventricle_intensity, _MAX_VENTRICLE_INTENSITY, '.2f')} times as "
+            f"bright as its white matter (limit {_MAX_VENTRICLE_INTENSITY}), so lesions were not "
+            "taken from it."
         )
         return PredictLesionsOutputs(prior, None, {"Warnings": [note]})
     network = load_tissue_network(Settings(contrast="FLAIR"), threads)

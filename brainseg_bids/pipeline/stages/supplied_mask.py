@@ -9,6 +9,7 @@ from brainseg_bids.image.grids import Grid, Image, get_data, reorder_axes, resam
 from brainseg_bids.image.morphology import dilate_mask, find_bounding_box
 from brainseg_bids.image.reading import Source, get_filename, read_mask
 from brainseg_bids.labels import MIN_BRAIN_VOLUME_ML
+from brainseg_bids.limits import format_exceeding
 from brainseg_bids.pipeline import Metadata
 from brainseg_bids.pipeline.stages.network_mask import network_mask
 from brainseg_bids.settings import Settings
@@ -60,8 +61,8 @@ def supplied_mask(
     voxels, grid = read_mask(brain_mask, Grid.from_image(native))
     if (volume_ml := voxels.sum() * grid.voxel_ml) < MIN_BRAIN_VOLUME_ML:
         raise InputError(
-            f"the mask holds {volume_ml:.0f} mL, too little for a brain "
-            f"(minimum {MIN_BRAIN_VOLUME_ML} mL)",
+            f"the mask holds {format_exceeding(volume_ml, MIN_BRAIN_VOLUME_ML, '.0f')} mL, too "
+            f"little for a brain (minimum {MIN_BRAIN_VOLUME_ML} mL)",
             get_filename(brain_mask),
         )
     if settings.mask == "network" and not (
