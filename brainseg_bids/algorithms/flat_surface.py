@@ -13,7 +13,7 @@ _FACET_COUNT = 250
 _REFINED_FACET_COUNT = 12
 _REFINEMENT_COUNT = 3
 _FITTED_LAYER_MM = 3.0
-_OUTLIER_COUNT = 5
+_SAMPLE_OUTLIER_COUNT, _OUTLIER_COUNT = 5, 30
 
 
 def measure_flat_area(tissue: np.ndarray, has_signal: np.ndarray, spacing: np.ndarray) -> float:
@@ -33,8 +33,8 @@ def measure_flat_area(tissue: np.ndarray, has_signal: np.ndarray, spacing: np.nd
     if len(indices) < _FACET_COUNT:
         return 0.0
     rng = np.random.default_rng(0)
-    sample = rng.choice(indices, min(len(indices), _MAX_POINT_COUNT), replace=False)
-    points = np.transpose(np.unravel_index(sample, tissue.shape)) * spacing
+    rim = np.transpose(np.unravel_index(indices, tissue.shape)) * spacing
+    points = rim[rng.choice(len(rim), min(len(rim), _MAX_POINT_COUNT), replace=False)]
     # QJ perturbs the points, which may all lie in one plane
     hull = ConvexHull(points, qhull_options="QJ")
     a, b, c = points[hull.simplices.T]
@@ -44,15 +44,16 @@ def measure_flat_area(tissue: np.ndarray, has_signal: np.ndarray, spacing: np.nd
     normals = planes[np.argsort(counts)[-_REFINED_FACET_COUNT:], :3]
     # One protruding voxel tilts every facet, so each plane is fitted to the points beneath it
     for _ in range(_REFINEMENT_COUNT):
-        layers = _compute_depths(points, normals) < _FITTED_LAYER_MM
+        layers = _compute_depths(points, normals, _SAMPLE_OUTLIER_COUNT) < _FITTED_LAYER_MM
         fitted = np.array([np.linalg.eigh(np.cov(points[layer].T))[1][:, 0] for layer in layers])
         normals = fitted * np.sign(np.vecdot(fitted, normals))[:, None]
+    # Every point counts here: in a sample, the plane sinks as a tight mask adds sulci to the rim
+    depths = _compute_depths(rim, normals, _OUTLIER_COUNT)
     # A layer of 0.99 mm holds one slice of 1 mm, not two
-    fraction = (_compute_depths(points, normals) < _LAYER_MM - 0.01).mean(axis=1).max()
-    return float(fraction * len(indices) * spacing.prod() / _LAYER_MM)
+    return float((depths < _LAYER_MM - 0.01).sum(axis=1).max() * spacing.prod() / _LAYER_MM)
 
 
-def _compute_depths(points: np.ndarray, normals: np.ndarray) -> np.ndarray:
-    """Return (normal, point): the distance beneath the outermost points but a few."""
+def _compute_depths(points: np.ndarray, normals: np.ndarray, outlier_count: int) -> np.ndarray:
+    """Return (normal, point): the depth beneath all points but the ``outlier_count`` outermost."""
     heights = normals @ points.T
-    return np.partition(heights, -_OUTLIER_COUNT, axis=1)[:, -_OUTLIER_COUNT, None] - heights
+    return np.partition(heights, -outlier_count, axis=1)[:, -outlier_count, None] - heights

@@ -97,3 +97,13 @@ def test_residuals_show_dim_slices_and_a_bright_mass(result, sphere):
         np.where(sphere, bright, image), fractions, None, "T1w"
     )
     assert statistics["excess_intensity"] == pytest.approx(0.4, abs=0.02)
+
+
+def test_a_mask_that_follows_the_sulci_is_no_cut():
+    offsets = np.indices((150,) * 3, np.float32).T - 74.5
+    radii = np.linalg.norm(offsets, axis=-1)
+    ball = radii < 70
+    # Zeros within the ball multiply its rim, and leave its outer surface as it is
+    hollow = ball & ((radii > 66) | (offsets[..., 0] % 6 > 1))
+    areas = [measure_flat_area(mask, mask, np.ones(3)) for mask in (hollow, ball)]
+    assert areas[0] <= areas[1] < MAX_FLAT_AREA_MM2

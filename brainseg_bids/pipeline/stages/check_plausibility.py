@@ -13,7 +13,7 @@ from brainseg_bids.limits import LIMITS, check_limits
 from brainseg_bids.pipeline import Metadata, plausibility
 from brainseg_bids.settings import Settings
 
-# The curved surface of a whole skull-stripped brain gives up to 760
+# The curved surface of a whole skull-stripped brain gives up to 600
 MAX_FLAT_AREA_MM2 = 950
 _STRIDE = 2
 # A smaller lesion mask does not account for an asymmetry
