@@ -40,6 +40,19 @@ def test_resampled_voxels_give_their_size(sizes, order, voxels):
     )
 
 
+def tilt(voxels, degrees, axes=(1, 2)):
+    return ndimage.rotate(voxels, degrees, axes, reshape=False, order=1, mode="nearest")
+
+
 def test_oblique_slices_are_detected(voxels):
-    thick = resample(voxels, (1, 1, 6), 1)
-    assert estimate(ndimage.rotate(thick, 15, (1, 2), reshape=False, order=1, mode="nearest")) > 2.3
+    assert estimate(tilt(resample(voxels, (1, 1, 6), 1), 15)) > 2.3
+
+
+@pytest.mark.parametrize(("sizes", "degrees"), [((1, 1, 3), 4), ((1, 1, 3), -16), ((1, 4, 1), 9)])
+def test_tilted_slices_give_their_size(sizes, degrees, voxels):
+    tilted = tilt(resample(voxels, sizes, 1), degrees)
+    assert estimate(tilted) == pytest.approx(max(sizes), rel=0.15)
+
+
+def test_tilting_a_sharp_image_gives_no_slices(voxels):
+    assert estimate(tilt(voxels, 18)) < 1.9
