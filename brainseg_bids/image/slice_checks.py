@@ -17,6 +17,8 @@ _MIN_FOREGROUND_AREA_MM2 = 2000
 _MIN_AREA_RATIO = 0.2
 # A slice difference is compared with this many differences on each side
 _WINDOW_RADIUS = 3
+# Of a difference. A nearby one that is this large belongs to the same peak
+_MIN_SECOND_PEAK = 0.75
 # Interpolation and the slab profile dim this many slices at each end of the data
 _EDGE_SLICE_COUNT = 2
 MAX_DIFFERENCE_RATIO = 1.6
@@ -101,9 +103,17 @@ def compute_difference_ratios(slices: np.ndarray, min_count: float) -> np.ndarra
     is_compared = (lower > 0) & (upper > _FOREGROUND_THRESHOLD)
     counts = np.count_nonzero(is_compared, axis=(1, 2))
     differences = ((upper - lower) * is_compared).sum(axis=(1, 2)) / np.maximum(counts, 1)
-    windows = sliding_window_view(np.pad(differences, _WINDOW_RADIUS), 2 * _WINDOW_RADIUS + 1)
+    padded = np.pad(differences, 3 * _WINDOW_RADIUS)
+    windows = sliding_window_view(padded, 6 * _WINDOW_RADIUS + 1)
+    distances = np.abs(np.arange(windows.shape[1]) - 3 * _WINDOW_RADIUS)
     # The second largest: one corrupt slice raises two differences, and upsampling lowers many
-    baseline = np.sort(np.delete(windows, _WINDOW_RADIUS, axis=1), axis=1)[:, -2]
+    baseline, largest = np.sort(windows[:, (distances > 0) & (distances <= _WINDOW_RADIUS)]).T[-2:]
+    distant = np.sort(windows[:, distances > _WINDOW_RADIUS])[:, -2]
+    # A slice in the interhemispheric fissure raises two as well, but they rise toward it gradually
+    is_gradual = (largest > _MIN_SECOND_PEAK * differences) & (baseline > distant) & (distant > 0)
+    baseline[is_gradual] *= baseline[is_gradual] / distant[is_gradual]
     is_inner = ndimage.binary_erosion(counts >= min_count, iterations=_EDGE_SLICE_COUNT)
     is_valid = is_inner & (baseline > 0) & (differences > _MIN_DIFFERENCE)
+    # The flank of a larger peak is judged with that peak
+    is_valid &= differences > _MIN_SECOND_PEAK * largest
     return np.divide(differences, baseline, out=np.zeros_like(baseline), where=is_valid)

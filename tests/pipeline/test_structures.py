@@ -8,6 +8,7 @@ import pytest
 from scipy import ndimage
 
 from brainseg_bids import InputError, segment
+from brainseg_bids.image.slice_checks import check_slices
 from brainseg_bids.labels import Region, Tissue
 from brainseg_bids.networks.contract import LESION_INDEX
 from brainseg_bids.pipeline.prior import Subclass, build_prior
@@ -130,6 +131,14 @@ def test_lesions_are_found_and_count_as_white_matter(lesioned, images):
     if images == "T1w and FLAIR":
         aligned = load_voxels(actual.maps["aligned_flair"])
         assert np.corrcoef(aligned.ravel(), load_voxels(flair).ravel())[0, 1] > 0.99
+
+
+@pytest.mark.slow
+def test_the_fissure_between_the_hemispheres_is_no_corrupt_slice(lesioned):
+    flair = load_voxels(lesioned[1]).copy()
+    assert check_slices(flair, np.ones(3)) == []
+    flair[40] = flair[60]
+    assert "along axis 0" in check_slices(flair, np.ones(3))[0]
 
 
 @pytest.mark.slow
