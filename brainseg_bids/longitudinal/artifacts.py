@@ -16,12 +16,14 @@ _DISTORTION_SPACING_MM = 2.5
 # Over 100 mm. Rescans gave under 1%, and this moves the cerebellum's volume by about 1%
 _MAX_DISTORTION_PERCENT = 2.5
 _PURE_FRACTION = 0.9
-# In voxels: the band in which motion leaves ghosts and ringing
-_RIPPLE_SIGMAS = (0.8, 5)
-# White noise in that band, over that in the finer one
-_NOISE_RATIO = 0.33
-# Of the contrast between GM and WM. Rescans gave 2.7%, and motion that cost 0.75% of the brain 4.6%
-_MAX_RIPPLE_PERCENT = 3.5
+# In voxels: the bands in which motion leaves ghosts and ringing reach from the others to the last
+_RIPPLE_SIGMAS = (0.8, 2, 5)
+# White noise in each band, over that in the finest detail
+_NOISE_RATIOS = np.array([0.33, 0.1])
+# Of the contrast between GM and WM. Rescans gave 2.6% and 0.95%; shifts of 0.3 mm 3.4% and 1.5%
+_MAX_RIPPLE_PERCENTS = np.array([3.5, 1.2])
+# In median absolute differences, which is 4 standard deviations
+_LESION_SCALE = 6
 _EDGE_SIGMA = 0.7
 # The intensity model corrects less than this to within 0.5% of any volume
 _MAX_SHARPNESS_PERCENT = 12
@@ -76,27 +78,29 @@ def find_motion_and_blur(aligned: Mapping[str, np.ndarray], fractions: np.ndarra
     for image, level, gap in zip(images, levels, gaps, strict=True):
         # From the mean of the other visits
         difference = (image / level - mean) * deep_wm * (len(images) / (len(images) - 1))
-        fine, coarse = (
+        # A lesion that changed is focal, but smoothing would spread it as ripple
+        magnitudes = np.abs(difference)
+        difference *= magnitudes <= _LESION_SCALE * np.median(magnitudes[deep_wm])
+        fine, medium, coarse = (
             ndimage.gaussian_filter(difference, sigma)[deep_wm] / weight
             for sigma, weight in zip(_RIPPLE_SIGMAS, weights, strict=True)
         )
-        noise, band = (
-            np.median(np.abs(values)) * 1.4826
-            for values in (difference[deep_wm] - fine, fine - coarse)
-        )
-        ripples.append(100 * np.sqrt(max(band**2 - (_NOISE_RATIO * noise) ** 2, 0)) * level / gap)
+        details = difference[deep_wm] - fine, fine - coarse, medium - coarse
+        noise, *bands = np.median(np.abs(details), axis=1) * 1.4826
+        variances = np.square(bands) - np.square(_NOISE_RATIOS * noise)
+        ripples.append(100 * np.sqrt(variances.clip(0)) * level / gap)
         smoothed = ndimage.gaussian_filter(image, _EDGE_SIGMA)
         slopes.append([np.abs(part[border]).mean() / gap for part in np.gradient(smoothed)])
     names, warnings = list(aligned), []
-    if max(ripples) > _MAX_RIPPLE_PERCENT:
+    band = (np.max(ripples, axis=0) / _MAX_RIPPLE_PERCENTS).argmax()
+    percents, limit = np.array(ripples)[:, band], _MAX_RIPPLE_PERCENTS[band]
+    if percents.max() > limit:
         # With two visits, the difference does not tell which one moved
-        suspects = " or ".join(
-            n for n, r in zip(names, ripples, strict=True) if r > _MAX_RIPPLE_PERCENT
-        )
+        suspects = " or ".join(np.array(names)[percents > limit])
         warnings.append(
             f"The white matter of {suspects} has a ripple of "
-            f"{format_exceeding(max(ripples), _MAX_RIPPLE_PERCENT, '.1f')}% of its contrast with "
-            f"GM, as from motion, and the limit is {_MAX_RIPPLE_PERCENT}%. {_CONSEQUENCE}"
+            f"{format_exceeding(percents.max(), limit, '.1f')}% of its contrast with GM, as from "
+            f"motion, and the limit is {limit}%. {_CONSEQUENCE}"
         )
     if difference_text := describe_difference(names, "sharpness", slopes, _MAX_SHARPNESS_PERCENT):
         warnings.append(f"{difference_text} {_CONSEQUENCE}")
