@@ -63,7 +63,11 @@ def run_tasks(
                 used_mb = sum(memory_mb[worker.task] for worker in running.values())
                 if running and used_mb + memory_mb[ready[0]] > options.memory_mb:
                     break
-                on_start(task := ready.popleft(), thread_count, memory_mb[task])
+                task = ready.popleft()
+                if not running and not ready:
+                    # The last task, such as a participant's comparison, has every processor
+                    thread_count = options.allocate_workers(1, memory_mb[task])[1]
+                on_start(task, thread_count, memory_mb[task])
                 with _defer_interrupts():
                     worker = _Worker(task, options, thread_count)
                     running[worker.receiver] = worker

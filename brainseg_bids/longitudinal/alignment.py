@@ -141,13 +141,14 @@ def _find_common_coverage(heads: Sequence[Head], matrices: Sequence[np.ndarray])
     return Volume(~dilate_mask(~np.all(coverages, axis=0), _CUT_MARGIN_VOXELS), grid)
 
 
-def estimate_skull_stretches(
+def remove_scale(
     heads: Sequence[Head], skulls: Sequence[Volume], matrices: Sequence[np.ndarray]
 ) -> list[np.ndarray]:
-    """Return for each head the symmetric 4 x 4 matrix that scales the mean skull to its own.
+    """Compose `matrices` with the stretches from the mean skull to each head's, and realign.
 
-    An adult's skull keeps its size, so this measures the drift of the scanner's gradients.
+    An adult's skull keeps its size, so this removes the drift of the scanner's gradients.
     """
     images = [head.image for head in heads]
     affines = center_transforms(register_group(images, skulls, matrices, "affine", (2.5,)))
-    return [nb.affines.from_matvec(linalg.polar(matrix[:3, :3])[1]) for matrix in affines]
+    stretches = (nb.affines.from_matvec(linalg.polar(matrix[:3, :3])[1]) for matrix in affines)
+    return refine_alignment(heads, [m @ s for m, s in zip(matrices, stretches, strict=True)])

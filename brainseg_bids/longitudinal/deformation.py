@@ -1,6 +1,7 @@
 """The small deformations from a subject's mean anatomy to each visit."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from brainseg_bids.image.grids import Grid, resample_volume
 from brainseg_bids.image.morphology import dilate_mask, gather_voxels, scatter_voxels
 from brainseg_bids.longitudinal.intensity import IntensityModel, compute_robust_weights
 from brainseg_bids.longitudinal.interpolation import interpolate_points
+from brainseg_bids.parallel import map_in_threads
 from brainseg_bids.registration.fields import (
     HESSIAN_ELEMENTS,
     SineBasis,
@@ -32,6 +34,9 @@ _COARSE_PENALTY_FACTOR = 80
 _MAX_BIAS_REFINEMENT_MM = 1.5
 # Below this gradient, per mm, a residual is not attributed to the displacement of a boundary.
 _MIN_BOUNDARY_GRADIENT = 0.02
+
+# Evaluates a displacement in voxels, so that only the visits in progress hold theirs in memory
+type _LazyField = Callable[[], np.ndarray]
 
 
 class Deformation(NamedTuple):
@@ -70,6 +75,7 @@ def estimate_deformation(
     grid: Grid,
     region: np.ndarray,
     fractions: np.ndarray,
+    thread_count: int = 1,
 ) -> Deformation:
     """Register all visits to their mean at once.
 
@@ -85,12 +91,14 @@ def estimate_deformation(
         The voxels to compare.
     fractions : ndarray of shape (3, *grid.shape)
         The mean GM, WM and CSF fractions.
+    thread_count : int
     """
     coefficients = [np.zeros((3, 1, 1, 1), np.float32) for _ in images]
     for factor, iteration_count in _ITERATIONS.items():
         spacing_mm = factor * float(grid.spacing[0])
         level = grid.rescale(spacing_mm)
-        sources = [smooth_for_spacing(i, spacing_mm) if factor > 1 else i for i in images]
+        smooth = partial(smooth_for_spacing, spacing_mm=spacing_mm)
+        sources = map_in_threads(smooth, images, thread_count) if factor > 1 else images
         level_region = resample_volume(region.astype(np.float32), grid, level) > 0.9
         level_fractions = resample_volume(fractions, grid, level)
         weight = _MEMBRANE_WEIGHT * (_COARSE_PENALTY_FACTOR if factor > 1 else 1)
@@ -98,21 +106,31 @@ def estimate_deformation(
         coefficients = [basis.pad_coefficients(c) for c in coefficients]
         # The last level ends with a comparison, whose residuals give the boundary shifts.
         for index in range(iteration_count + (factor == 1)):
-            fields = (basis.evaluate_field(c) / np.float32(spacing_mm) for c in coefficients)
+            fields = [
+                partial(basis.evaluate_field, c / np.float32(spacing_mm)) for c in coefficients
+            ]
             order = 3 if factor == 1 else 1
-            mean, values = _warp_images(sources, matrices, level, level_region, fields, order)
+            mean, values = _warp_images(
+                sources, matrices, level, level_region, fields, order, thread_count
+            )
             if index == 0:
                 # Coarse edges are collinear with intensity, and would make the iteration diverge.
                 model = IntensityModel(
-                    mean, level, level_region, level_fractions, use_edges=factor == 1
+                    mean,
+                    level,
+                    level_region,
+                    level_fractions,
+                    use_edges=factor == 1,
+                    thread_count=thread_count,
                 )
             if index == 0 or spacing_mm > _MAX_BIAS_REFINEMENT_MM:
                 gains = [np.ones_like(mean) for _ in images]
             comparison = _compare_images(mean, values, gains, model, level)
             if index < iteration_count:
-                coefficients = _update_fields(comparison, coefficients, level, weight)
-    fields = (basis.evaluate_field(c) / np.float32(spacing_mm) for c in coefficients)
-    return Deformation(mean, _compute_volume_ratios(comparison, fields, spacing_mm), gains)
+                coefficients = _update_fields(comparison, coefficients, level, weight, thread_count)
+    return Deformation(
+        mean, _compute_volume_ratios(comparison, fields, spacing_mm, thread_count), gains
+    )
 
 
 def _warp_images(
@@ -120,8 +138,9 @@ def _warp_images(
     matrices: Sequence[np.ndarray],
     grid: Grid,
     region: np.ndarray,
-    displacements: Iterable[np.ndarray],
+    fields: Sequence[_LazyField],
     order: int,
+    thread_count: int,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Interpolate each image once. Return their mean, and their (visit, voxel) values in `region`.
 
@@ -130,9 +149,13 @@ def _warp_images(
     indices = np.flatnonzero(dilate_mask(region, 2))
     points = np.array(np.unravel_index(indices, grid.shape), np.float32)
     values = np.empty((len(images), len(indices)), np.float32)
-    for row, image, matrix, field in zip(values, images, matrices, displacements, strict=True):
-        displaced = points + gather_voxels(field, indices)
-        row[:] = interpolate_points(image, matrix, grid, displaced, order)
+
+    def warp_visit(index: int) -> None:
+        displaced = gather_voxels(fields[index](), indices)
+        displaced += points
+        values[index] = interpolate_points(images[index], matrices[index], grid, displaced, order)
+
+    map_in_threads(warp_visit, range(len(images)), thread_count)
     (mean,) = scatter_voxels(values.mean(axis=0, keepdims=True), indices, grid.shape)
     return mean, values.compress(region.take(indices), axis=1)
 
@@ -156,37 +179,43 @@ def _average_blocks(volume: np.ndarray) -> np.ndarray:
 
 
 def _update_fields(
-    comparison: _Comparison, coefficients: list[np.ndarray], grid: Grid, weight: float
+    comparison: _Comparison,
+    coefficients: list[np.ndarray],
+    grid: Grid,
+    weight: float,
+    thread_count: int,
 ) -> list[np.ndarray]:
     """Take a Gauss-Newton step for each visit, at half the resolution of the images."""
     spacing_mm = 2 * float(grid.spacing[0])
     weighted = comparison.gradient * comparison.weights
-    hessian = np.stack(
-        [_average_blocks(weighted[i] * comparison.gradient[j]) for i, j in HESSIAN_ELEMENTS]
-    )
+
+    def average_product(element: tuple[int, int]) -> np.ndarray:
+        return _average_blocks(weighted[element[0]] * comparison.gradient[element[1]])
+
+    hessian = np.stack(map_in_threads(average_product, HESSIAN_ELEMENTS, thread_count))
     # Damping by the residual limits each step to about one voxel.
     largest = comparison.unmask(np.square(comparison.residuals).max(axis=0))
     hessian[:3] += _average_blocks(largest) / np.float32(grid.spacing[0] ** 2)
     basis = SineBasis(hessian.shape[1:], spacing_mm, spacing_mm)
     penalty = weight * basis.squared_wavenumbers
 
-    def solve_visit(index: int) -> np.ndarray:
+    def solve_visit(index: int, thread_count: int = 1) -> np.ndarray:
         residual = comparison.unmask(comparison.residuals[index])
         force = np.stack([_average_blocks(part * residual) for part in weighted])
         return solve_field_update(
-            basis, coefficients[index], force, hessian, penalty, _SOLVER_ITERATIONS
+            basis, coefficients[index], force, hessian, penalty, _SOLVER_ITERATIONS, thread_count
         )
 
     if len(coefficients) == 2:
         # The second visit's problem is the negative of the first's.
-        return [first := solve_visit(0), -first]
-    updated = np.stack([solve_visit(index) for index in range(len(coefficients))])
+        return [first := solve_visit(0, thread_count), -first]
+    updated = np.stack(map_in_threads(solve_visit, range(len(coefficients)), thread_count))
     updated -= updated.mean(axis=0)
     return list(updated)
 
 
 def _compute_volume_ratios(
-    comparison: _Comparison, displacements: Iterable[np.ndarray], spacing_mm: float
+    comparison: _Comparison, fields: Sequence[_LazyField], spacing_mm: float, thread_count: int
 ) -> list[np.ndarray]:
     """Return each displacement's Jacobian determinant plus the divergence of its boundary shift.
 
@@ -196,10 +225,12 @@ def _compute_volume_ratios(
     """
     energy = average_neighbors(np.square(comparison.gradient).sum(axis=0))
     scale = comparison.weights / ((energy + _MIN_BOUNDARY_GRADIENT**2) * np.float32(spacing_mm))
-    ratios = []
-    for field, residual in zip(displacements, comparison.residuals, strict=True):
-        ratios.append(compute_field_determinant(field, np.eye(3)))
-        factor = average_neighbors(comparison.unmask(residual) * scale)
+
+    def compute_ratio(index: int) -> np.ndarray:
+        ratio = compute_field_determinant(fields[index](), np.eye(3))
+        factor = average_neighbors(comparison.unmask(comparison.residuals[index]) * scale)
         for axis, part in enumerate(comparison.gradient):
-            ratios[-1] += np.gradient(part * factor, axis=axis)
-    return ratios
+            ratio += np.gradient(part * factor, axis=axis)
+        return ratio
+
+    return map_in_threads(compute_ratio, range(len(fields)), thread_count)

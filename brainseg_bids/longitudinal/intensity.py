@@ -1,6 +1,7 @@
 """Removal of the intensity differences between aligned visits that are not anatomy."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from scipy import ndimage
@@ -9,6 +10,7 @@ from brainseg_bids.algorithms.bias import FIELD_RANGE
 from brainseg_bids.image.grids import Grid, resample_volume
 from brainseg_bids.image.intensity import apply_cauchy_weights
 from brainseg_bids.image.morphology import dilate_mask
+from brainseg_bids.parallel import map_in_threads
 from brainseg_bids.registration.fields import HESSIAN_ELEMENTS, average_neighbors, compute_gradient
 
 _BIAS_SIGMA_MM = 8
@@ -46,6 +48,7 @@ class IntensityModel:
         The mean GM, WM and CSF fractions.
     use_edges : bool
         Fit uniform shifts of the pial and white surfaces as covariates of the bias field.
+    thread_count : int
     """
 
     def __init__(
@@ -56,22 +59,29 @@ class IntensityModel:
         fractions: np.ndarray,
         *,
         use_edges: bool,
+        thread_count: int = 1,
     ) -> None:
         self.indices = indices = np.flatnonzero(region)
-        # The floor of a narrow sulcus has no gradient, but its neighbors do.
-        energy = _compute_gradient_energy(mean, grid.spacing[0], region).take(indices)
+        self._thread_count = thread_count
         surfaces = (fractions[0] + fractions[1], fractions[1]) if use_edges else ()
-        edges = [
-            np.sqrt(_compute_gradient_energy(surface, 1).take(indices)) for surface in surfaces
-        ]
-        regressors = np.stack([mean.take(indices), *edges])
+        # The floor of a narrow sulcus has no gradient, but its neighbors do.
+        tasks = [partial(_compute_gradient_energy, mean, grid.spacing[0], region)]
+        tasks += [partial(_compute_gradient_energy, surface, 1) for surface in surfaces]
+        energy, *edge_energies = map_in_threads(
+            lambda compute_energy: compute_energy().take(indices), tasks, thread_count
+        )
+        regressors = np.stack([mean.take(indices), *map(np.sqrt, edge_energies)])
         self._bias = _BiasFit(regressors, 1 / (1 + energy / _FLAT_GRADIENT**2), indices, grid)
-        self._pure_sets = []
-        for fraction, percent in zip(fractions, _PURE_PERCENTS, strict=True):
-            if len(members := np.flatnonzero(fraction.take(indices) > _MIN_PURE_FRACTION)):
-                purity = average_neighbors(average_neighbors(fraction * region))
-                values = purity.take(indices[members])
-                self._pure_sets.append(members[values >= np.percentile(values, 100 - percent)])
+
+        def select_pure_voxels(tissue_index: int) -> np.ndarray:
+            fraction, percent = fractions[tissue_index], _PURE_PERCENTS[tissue_index]
+            if not len(members := np.flatnonzero(fraction.take(indices) > _MIN_PURE_FRACTION)):
+                return members
+            purity = average_neighbors(average_neighbors(fraction * region)).take(indices[members])
+            return members[purity >= np.percentile(purity, 100 - percent)]
+
+        pure_sets = map_in_threads(select_pure_voxels, range(len(fractions)), thread_count)
+        self._pure_sets = [members for members in pure_sets if len(members)]
         # Blur is fitted away from CSF, where the widening of a sulcus would resemble it.
         is_parenchyma = ~dilate_mask(fractions[0] + fractions[1] < _MIN_PURE_FRACTION, 2)
         sample = np.flatnonzero(is_parenchyma.take(indices))
@@ -99,27 +109,40 @@ class IntensityModel:
         mean, differences = values.mean(axis=0), values
         differences -= mean
         # A difference in contrast biases the other two fits, and the converse, so it is refitted.
-        differences -= self._fit_contrast(differences, mean)
+        fit_contrast = self._prepare_contrast_fit(mean)
+        differences -= fit_contrast(differences)
         differences -= self._fit_blur(differences, mean_image)
-        updates = self._bias.fit_gains(differences - self._fit_contrast(differences, mean))
-        for row, gain, update in zip(differences, gains, updates, strict=True):
-            row -= (update.take(self.indices) - 1) * mean
-            np.clip(gain * update, *FIELD_RANGE, out=gain)
-        differences -= self._fit_contrast(differences, mean)
+        residuals = differences - fit_contrast(differences)
+        weights = compute_robust_weights(residuals)
+
+        def remove_bias(index: int) -> None:
+            update = self._bias.fit_gain(residuals[index] * weights)
+            differences[index] -= (update.take(self.indices) - 1) * mean
+            np.clip(gains[index] * update, *FIELD_RANGE, out=gains[index])
+
+        map_in_threads(remove_bias, range(len(gains)), self._thread_count)
+        differences -= fit_contrast(differences)
         return differences
 
-    def _fit_contrast(self, differences: np.ndarray, mean: np.ndarray) -> np.ndarray:
-        """Interpolate the offsets of the pure tissues over intensity, as partial volume does."""
+    def _prepare_contrast_fit(self, mean: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+        """Return a fit that interpolates the pure tissues' offsets, as partial volume does."""
         if not self._pure_sets:
-            return np.zeros_like(differences)
-        knots = np.array([mean[members].mean() for members in self._pure_sets])
-        offsets = np.array([differences[:, members].mean(axis=1) for members in self._pure_sets])
-        order = knots.argsort()
-        return np.stack([np.float32(np.interp(mean, knots[order], o[order])) for o in offsets.T])
+            return np.zeros_like
+        pure_sets = sorted(self._pure_sets, key=lambda members: mean[members].mean())
+        knots = np.array([mean[members].mean() for members in pure_sets])
+        # Piecewise linear over intensity: a constant, and one ramp from each knot to the next
+        ramps = np.ones((len(knots), len(mean)), np.float32)
+        ramps[1:] = ((mean - knots[:-1, None]) / np.diff(knots).clip(1e-9)[:, None]).clip(0, 1)
+
+        def fit_contrast(differences: np.ndarray) -> np.ndarray:
+            offsets = [differences.take(members, axis=1).mean(axis=1) for members in pure_sets]
+            return np.diff(offsets, axis=0, prepend=np.float32(0)).T @ ramps
+
+        return fit_contrast
 
     def _fit_blur(self, differences: np.ndarray, mean: np.ndarray) -> np.ndarray:
         """Fit the second derivatives of `mean`, to which a difference in blur is proportional."""
-        curvatures = _compute_second_derivatives(mean, self.indices)
+        curvatures = _compute_second_derivatives(mean, self.indices, self._thread_count)
         sample, instruments = self._blur_sample, self._blur_instruments
         design = np.vstack([curvatures[:, sample], self._blur_covariates])
         moments = instruments @ differences[:, sample].T
@@ -147,13 +170,11 @@ class _BiasFit:
         normal += np.diag(_RIDGE_WEIGHT * normal.mean(axis=(0, 1, 2)).diagonal() + 1e-12)
         self._first_row = np.linalg.inv(normal)[..., 0, :]
 
-    def fit_gains(self, differences: np.ndarray) -> Iterator[np.ndarray]:
-        """Yield each visit's (x, y, z) gain, from the (visit, voxel) differences from the mean."""
-        weighted = self._weighted * compute_robust_weights(differences)
-        for difference in differences:
-            moments = np.stack([self._sum_locally(row * difference) for row in weighted], -1)
-            gain = (1 + (self._first_row * moments).sum(axis=-1)).astype(np.float32)
-            yield resample_volume(gain.clip(*FIELD_RANGE), self._coarse, self._grid, extend=True)
+    def fit_gain(self, difference: np.ndarray) -> np.ndarray:
+        """Return a visit's (x, y, z) gain, from its weighted difference from the mean."""
+        moments = np.stack([self._sum_locally(row * difference) for row in self._weighted], -1)
+        gain = (1 + (self._first_row * moments).sum(axis=-1)).astype(np.float32)
+        return resample_volume(gain.clip(*FIELD_RANGE), self._coarse, self._grid, extend=True)
 
     def _sum_locally(self, values: np.ndarray) -> np.ndarray:
         shape, spacing = self._coarse.shape, self._coarse.spacing
@@ -175,7 +196,9 @@ def _compute_gradient_energy(
     return average_neighbors(np.square(compute_gradient(volume, spacing_mm)).sum(axis=0) * region)
 
 
-def _compute_second_derivatives(volume: np.ndarray, indices: np.ndarray) -> np.ndarray:
+def _compute_second_derivatives(
+    volume: np.ndarray, indices: np.ndarray, thread_count: int = 1
+) -> np.ndarray:
     """Return the six second differences at flat `indices`, of shape (6, index)."""
     strides = np.array([volume.shape[1] * volume.shape[2], volume.shape[2], 1])
 
@@ -183,11 +206,10 @@ def _compute_second_derivatives(volume: np.ndarray, indices: np.ndarray) -> np.n
         after, before = (volume.take(indices + step, mode="clip") for step in (offset, -offset))
         return after + before
 
-    return np.stack(
-        [
-            sum_neighbors(strides[i] + strides[j]) - sum_neighbors(strides[i] - strides[j])
-            if i != j
-            else sum_neighbors(strides[i]) - 2 * volume.take(indices)
-            for i, j in HESSIAN_ELEMENTS
-        ]
-    )
+    def differentiate(element: tuple[int, int]) -> np.ndarray:
+        first, second = strides[list(element)]
+        if first == second:
+            return sum_neighbors(first) - 2 * volume.take(indices)
+        return sum_neighbors(first + second) - sum_neighbors(first - second)
+
+    return np.stack(map_in_threads(differentiate, HESSIAN_ELEMENTS, thread_count))

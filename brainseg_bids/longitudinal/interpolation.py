@@ -12,6 +12,7 @@ from brainseg_bids.registration.sampling import evaluate_spline, interpolate_vol
 from brainseg_bids.registration.volumes import Volume
 
 _MIN_COVERAGE = 0.99
+_SLAB_SLICE_COUNT = 4
 
 
 class SplineImage(NamedTuple):
@@ -38,7 +39,7 @@ class SplineImage(NamedTuple):
 
     def find_coverage(self, matrix: np.ndarray, target: Grid) -> np.ndarray:
         """Return the mask of the `target` voxels that the world `matrix` maps to data."""
-        return transform_volume(self.coverage, matrix, target) > _MIN_COVERAGE
+        return transform_in_slabs(self.coverage, matrix, target) > _MIN_COVERAGE
 
     def resample(self, matrix: np.ndarray, target: Grid, mask: np.ndarray) -> np.ndarray:
         """Interpolate on `target`, through a world `matrix`. The result is 0 outside `mask`."""
@@ -46,6 +47,17 @@ class SplineImage(NamedTuple):
         points = np.array(np.nonzero(mask), np.float32)
         voxels[mask] = interpolate_points(self.coefficients, matrix, target, points, 3).clip(0)
         return voxels
+
+
+def transform_in_slabs(volume: Volume, matrix: np.ndarray, target: Grid) -> np.ndarray:
+    """As `transform_volume`, for a large `target`, whose coordinates would overflow the cache."""
+    volume = Volume(np.require(volume.voxels, np.float32, ["C", "W", "E"]), volume.grid)
+    voxels = np.empty(target.shape, np.float32)
+    for start in range(0, len(voxels), _SLAB_SLICE_COUNT):
+        slab = voxels[start : start + _SLAB_SLICE_COUNT]
+        origin = np.array([start, 0, 0])
+        slab[:] = transform_volume(volume, matrix, target.crop(origin, origin + slab.shape))
+    return voxels
 
 
 def interpolate_points(

@@ -63,6 +63,14 @@ def test_reversed_order_gives_the_same_volumes(visits, subject):
         assert reversed_subject.visits[name].volumes == pytest.approx(visit.volumes, rel=5e-5)
 
 
+def test_the_thread_count_does_not_affect_the_result(visits, subject):
+    threaded = measure_visits(visits, threads=3)
+    assert threaded.template.to_bytes() == subject.template.to_bytes()
+    for name, visit in subject.visits.items():
+        assert threaded.visits[name].volumes == visit.volumes
+        assert threaded.visits[name].aligned.to_bytes() == visit.aligned.to_bytes()
+
+
 def test_transforms_recover_the_poses_and_meet_halfway(visits):
     # The test skull is nearly a sphere, which does not determine a shear.
     subject = measure_visits({"a": visits["a"], "b": make_visit(2)}, correct_scale=False)

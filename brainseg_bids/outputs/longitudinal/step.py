@@ -122,7 +122,7 @@ class Series:
                 sidecar = sidecars[name]
                 maps = _StoredMaps(self.sources[name], sidecar["Maps"])
                 inputs[name] = Visit(maps, sidecar["Volumes"], sidecar["StructureVolumes"])
-            result = self._measure_visits(inputs)
+            result = self._measure_visits(inputs, thread_count)
         else:
             result = SubjectResult(None, {}, dict.fromkeys(names, _SINGLE_VISIT_REASON), "none", [])
         included = {name: sidecars[name] for name in result.visits}
@@ -147,14 +147,16 @@ class Series:
         )
         return metadata
 
-    def _measure_visits(self, inputs: Mapping[str, Visit]) -> SubjectResult:
+    def _measure_visits(self, inputs: Mapping[str, Visit], thread_count: int) -> SubjectResult:
         from brainseg_bids.longitudinal import measure_visits
 
-        result = measure_visits(inputs, correct_scale=self.correct_scale is not False)
+        result = measure_visits(
+            inputs, correct_scale=self.correct_scale is not False, threads=thread_count
+        )
         warnings = visits.check_head_size(visit.scale_percent for visit in result.visits.values())
         if warnings and self.correct_scale is None:
             del result
-            result = measure_visits(inputs, correct_scale=False)
+            result = measure_visits(inputs, correct_scale=False, threads=thread_count)
             result.warnings.extend(warnings)
         return result
 
