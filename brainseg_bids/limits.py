@@ -116,6 +116,21 @@ LIMITS = {
     ),
     "t1w_gm_ratio": Limit(0.45, inf, "{:.0%}", _NONLINEAR + "GM is {} as bright as WM"),
     "t1w_csf_ratio": Limit(-inf, 0.5, "{:.0%}", _NONLINEAR + "CSF is {} as bright as WM"),
+    # Of edits, as fractions of the automatic brain mask
+    "edited_mask_fraction": Limit(
+        -inf,
+        0.01,
+        "{:.1%}",
+        "The brain mask may come from another program. It was taken as an edit, so it sets the "
+        "intracranial volume, and added voxels get a tissue by intensity alone: it changes {} of "
+        "the automatic mask",
+    ),
+    "edited_structure_fraction": Limit(
+        -inf,
+        0.1,
+        "{:.0%}",
+        "The edited structures may belong to another result: they differ in {} of the brain",
+    ),
     # Of a further contrast
     "detail_correlation": Limit(
         0.6,

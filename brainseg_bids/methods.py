@@ -113,9 +113,10 @@ def stage_names(
         *(["align_contrasts"] if supplied & set(CONTRASTS.values()) else []),
         *(["place_lesion"] if "lesion_mask" in supplied else []),
         *method_stages,
+        # A name's first occurrence counts, so plausibility is judged after any edits
+        *(["restore", "apply_edits"] if supplied & EDITABLE_MAPS.keys() else []),
         "check_plausibility",
         "restore",
-        *(["apply_edits"] if supplied & EDITABLE_MAPS.keys() else []),
         "measure_volumes",
         "check_quality",
     ]

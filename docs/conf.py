@@ -45,6 +45,7 @@ SIDECAR_DESCRIPTIONS = {
     "Warnings": 'The reasons to distrust the volumes. Any entry gives the verdict "check"',
     "OutputWarnings": "Those of `Warnings` that optional outputs have added, by output",
     "Edits": "The number of voxels that each [edited map](editing.md) changed, by input name",
+    "ErasedLesions": "A point of each lesion that an edit erased, in RAS mm",
     "Quality": "The [quality measures](quality.md), by name",
     "Scanner": "The scanner's maker, model and field strength, from the raw sidecar",
     "Protocol": "Further fields of the raw sidecar, used to flag a change between visits. The "

@@ -13,6 +13,7 @@ from brainseg_bids.derivatives.scan_files import ScanFiles
 from brainseg_bids.image.grids import Image
 from brainseg_bids.labels import Tissue
 from brainseg_bids.limits import get_verdict
+from brainseg_bids.outputs.lesions.step import LesionStep
 from brainseg_bids.outputs.surfaces.step import (
     SurfaceStep,
     select_cortex_steps,
@@ -176,6 +177,7 @@ class Segmentation:
         thread_count = threads or get_available_cpu_count()
         if overwrite or not is_result_current(files, lambda _: self.facts["Provenance"]):
             files.write(self.maps, self.facts, thread_count)
+        LesionStep().run(files, overwrite, files.directory, thread_count)
         if self.surfaces and (overwrite or not SurfaceStep().is_current(files)):
             write_surfaces(files, self.surfaces, self.maps, thread_count)
         step = select_cortex_steps(True, bool(self.surfaces))[-1]

@@ -63,6 +63,7 @@ class Sidecar(TypedDict):
     Warnings: list[str]
     OutputWarnings: NotRequired[dict[str, list[str]]]
     Edits: NotRequired[dict[str, int]]
+    ErasedLesions: NotRequired[list[list[float]]]
     Quality: NotRequired[dict[str, float | None]]
     Stripped: NotRequired[bool]
     Fit: NotRequired[dict[str, Any]]

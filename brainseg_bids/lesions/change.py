@@ -112,6 +112,9 @@ def _find_growth(
     seeds = is_possible & (excess > threshold) & (visit.image > _MIN_LESION_INTENSITY)
     candidates, _ = ndimage.label(seeds | (dilate_mask(seeds, 1) & is_possible), _CUBE)
     precursors = label_lesions(reference.wmh >= MIN_WMH_FRACTION, grid)
+    points = nb.affines.apply_affine(np.linalg.inv(grid.affine), np.reshape(visit.erased, (-1, 3)))
+    is_erased = np.zeros(grid.shape, bool)
+    is_erased[*np.rint(points).astype(int).clip(0, np.subtract(grid.shape, 1)).T] = True
     parts: dict[int, list[np.ndarray]] = {}
     for label, box in enumerate(ndimage.find_objects(candidates), 1):
         box = tuple(slice(max(part.start - 3, 0), part.stop + 3) for part in box)
@@ -121,6 +124,8 @@ def _find_growth(
         changed = candidate & (difference[box] > min(peak / 2, 2 * threshold))
         is_confirmed = visit.wmh[box][changed].max(initial=0) >= _MIN_CONFIRMING_FRACTION
         if changed.sum() * grid.voxel_ml * 1000 < _MIN_VOLUME_MM3:
+            continue
+        if not is_confirmed and is_erased[box][dilate_mask(changed, 2)].any():
             continue
         # Without the network, only a focal change within WM is told from an artifact
         shell = dilate_mask(changed, 3) & ~dilate_mask(changed, 1)

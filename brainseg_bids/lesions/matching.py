@@ -1,6 +1,6 @@
 """Bring the FLAIRs of two visits to one grid, intensity scale, contrast and sharpness."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -27,12 +27,16 @@ type Pair = list[np.ndarray]
 
 
 class AlignedFlair(NamedTuple):
-    """One visit on the common grid: its ``image``, which is 0 without data, and its fractions."""
+    """One visit on the common grid: its ``image``, which is 0 without data, and its fractions.
+
+    ``erased`` has a point of each lesion that the user erased, in RAS mm of the grid.
+    """
 
     image: np.ndarray
     gm: np.ndarray
     wm: np.ndarray
     wmh: np.ndarray
+    erased: Sequence[Sequence[float]] = ()
 
     @classmethod
     def from_maps(
@@ -48,11 +52,11 @@ class AlignedFlair(NamedTuple):
         voxels = np.maximum(voxels, floor) * fill_holes(voxels > 0)
         spline = SplineImage.from_volume(Volume(voxels, source), grid.spacing[0])
         has_data = spline.find_coverage(transform, grid)
-        fractions = (
+        gm, wm, wmh = (
             transform_volume(Volume.from_image(maps[name]).crop_zeros(1), transform, grid)
             for name in FRACTION_MAPS
         )
-        return cls(spline.resample(transform, grid, has_data) + floor * has_data, *fractions)
+        return cls(spline.resample(transform, grid, has_data) + floor * has_data, gm, wm, wmh)
 
 
 def find_normal_wm(before: AlignedFlair, after: AlignedFlair) -> np.ndarray:

@@ -3,10 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+import nibabel as nb
 import numpy as np
+from scipy import ndimage
 from scipy.spatial import KDTree
 
-from brainseg_bids.image.grids import Grid, Image, get_data
+from brainseg_bids.image.grids import Grid, Image, get_data, resample_volume
 from brainseg_bids.labels import LESION, MIN_WMH_FRACTION, Tissue
 from brainseg_bids.pipeline.parts import PARTS
 from brainseg_bids.structures import STRUCTURES
@@ -19,6 +21,8 @@ _REGIONS = np.zeros((256, len(Tissue) + 1), np.uint8)
 for _structure in STRUCTURES:
     for _region in (region for region, category in PARTS if category == _structure.category):
         _REGIONS[_structure.label, _region.tissue] = _region
+# The partial volumes around a lesion, which its mask does not show, fade within this distance
+_LESION_RIM_MM = 6
 _MAIN_TISSUES = (_REGIONS > 0).argmax(axis=1).astype(np.uint8)
 
 
@@ -90,10 +94,19 @@ class EditableMaps:
     def apply_lesions(self, mask: np.ndarray, added_mask: np.ndarray) -> int:
         """Remove the white matter lesions outside ``mask``, and add those of ``added_mask``.
 
-        Returns the number of changed voxels.
+        A fraction too faint for the mask follows the nearest voxel of the automatic mask. Returns
+        the number of voxels in which the mask changed.
         """
         wmh = self.arrays["wmh"]
         removed, added = np.nonzero((wmh >= MIN_WMH_FRACTION) & ~mask), np.nonzero(added_mask)
+        if len(removed[0]):
+            lesion = np.argwhere(wmh >= MIN_WMH_FRACTION)
+            faint = np.argwhere((wmh > 0) & (wmh < MIN_WMH_FRACTION))
+            distances, nearest = KDTree(lesion * self.grid.spacing).query(
+                faint * self.grid.spacing, distance_upper_bound=_LESION_RIM_MM
+            )
+            is_near = np.isfinite(distances)
+            wmh[*faint[is_near].T] *= mask[*lesion[nearest[is_near]].T]
         self.fill_voxels(added, Tissue.WM)
         wmh[removed], wmh[added] = 0, 1
         return len(removed[0]) + len(added[0])
@@ -104,6 +117,37 @@ class EditableMaps:
         for name in self.arrays.keys() - {"wmh", "uncertain"}:
             is_changed |= self.arrays[name] != other.arrays[name]
         return np.nonzero(is_changed)
+
+    def locate_erased_lesions(self, edited: EditableMaps) -> list[list[float]]:
+        """Return a point of each connected part of a lesion that ``edited`` lacks, in RAS mm."""
+        wmh = self.arrays["wmh"]
+        is_erased = (wmh >= MIN_WMH_FRACTION) & (edited.arrays["wmh"] == 0)
+        labels = ndimage.label(is_erased, np.ones((3, 3, 3)))[0]
+        points = []
+        for indices in ndimage.value_indices(labels, ignore_value=0).values():
+            voxels = np.transpose(indices)
+            center = voxels[np.square(voxels - voxels.mean(axis=0)).sum(axis=1).argmin()]
+            points.append(nb.affines.apply_affine(self.grid.affine, center).round(1).tolist())
+        return points
+
+    def update_fractions(self, fractions: Image, edited: EditableMaps) -> Image:
+        """Return ``fractions``, on the working grid, with the changes that ``edited`` has."""
+        names, box = [tissue.name.lower() for tissue in Tissue], Grid.from_image(fractions)
+        changes = [
+            resample_volume(edited.arrays[n] - self.arrays[n], self.grid, box) for n in names
+        ]
+        updated = (get_data(fractions) + changes).clip(0, 1)
+        # Interpolation leaves a residue in the voxels that were removed from the brain
+        return box.make_image(updated * (updated.sum(axis=0) >= 0.5))
+
+    def update_prior(self, prior: Image, edited: EditableMaps) -> Image:
+        """Return ``prior``, on the working grid, certain of each region that ``edited`` changed."""
+        before, after = self.arrays["regions"], edited.arrays["regions"]
+        box, probabilities = Grid.from_image(prior), get_data(prior).copy()
+        is_changed = resample_volume(before != after, self.grid, box, order=0)
+        regions = resample_volume(after, self.grid, box, order=0)[is_changed]
+        probabilities[:, is_changed] = 255 * (np.arange(len(probabilities))[:, None] == regions)
+        return box.make_image(probabilities)
 
     def sum_tissues(self) -> np.ndarray:
         """Return each tissue's volume in voxels, shape (tissue,)."""

@@ -33,6 +33,8 @@ class Metadata(TypedDict, total=False):
     StructureVolumes: dict[str, float | None]
     # The number of voxels that each of methods.EDITABLE_MAPS changed, if it was supplied
     Edits: dict[str, int]
+    # A point of each lesion that an edit erased, in RAS mm
+    ErasedLesions: list[list[float]]
     # mm²
     CutBrainArea: int
     Incomplete: bool

@@ -115,7 +115,7 @@ def _generate_sentences(sidecar: Mapping[str, Any]) -> Iterator[str]:
             "as in FreeSurfer ({fischl2002})."
         )
     edits = sidecar.get("Edits", {})
-    is_drawn = "edited_wmh" in edits and not sidecar["LesionContrast"]
+    is_drawn = "edited_wmh" in edits and not sidecar.get("LesionContrast")
     if not is_drawn and (source := get_lesion_contrast(sidecar)):
         yield (
             f"White matter lesions were detected on the {source} by a 3D U-Net, and counted as "

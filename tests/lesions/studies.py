@@ -4,6 +4,8 @@ import nibabel as nb
 
 from brainseg_bids.api import Job, Segmentation
 from brainseg_bids.labels import FLAIR_LESIONS_NOTE
+from brainseg_bids.pipeline.metadata import merge_metadata
+from brainseg_bids.pipeline.stages.apply_edits import apply_edits
 from brainseg_bids.structures import STRUCTURES
 from tests.fake_runs import make_scan
 from tests.helpers import load_voxels, write_dataset
@@ -36,6 +38,12 @@ def run_analytic_job(job, thread_count, on_stage=None):
         maps["aligned_flair"], metadata["Notes"] = maps["preproc"], [FLAIR_LESIONS_NOTE]
         t1w = sum(load_voxels(maps[n]) * x for n, x in {"gm": 70, "wm": 100, "csf": 30}.items())
         maps["preproc"] = nb.Nifti1Image(t1w, maps["wm"].affine)
+    if edited_wmh := job.inputs.get("edited_wmh"):
+        images = {
+            name: maps[name] for name in ("preproc", "dseg", "gm", "wm", "csf", "uncertain", "wmh")
+        }
+        edited = apply_edits(**images, fractions=maps["dseg"], edited_wmh=edited_wmh)
+        maps["wmh"], metadata = edited.wmh, merge_metadata(metadata, edited.facts)
     volumes = {
         name.upper(): round(float(load_voxels(maps[name]).sum()) * SPACING_MM**3 / 1000, 3)
         for name in ("gm", "wm", "csf", "wmh")

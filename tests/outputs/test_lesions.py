@@ -7,12 +7,20 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from brainseg_bids import segment
 from brainseg_bids.cli import app, tools
 from brainseg_bids.outputs.longitudinal.transforms import read_itk_affine
 from tests.fake_runs import install_fake_segmentation, make_scan
-from tests.helpers import load_voxels, read_rows, run_program, save_image, write_dataset
+from tests.helpers import (
+    load_voxels,
+    make_like_image,
+    read_rows,
+    run_program,
+    save_image,
+    write_dataset,
+)
 from tests.lesions import studies
-from tests.lesions.flairs import compute_sphere_ml
+from tests.lesions.flairs import compute_sphere_ml, make_flair_maps
 from tests.longitudinal.heads import make_pose
 from tests.running import copy_study, run_participant_level
 
@@ -113,6 +121,18 @@ def test_another_baseline_withholds_the_change_until_it_is_compared(lesion_study
     assert not read_stamps(root, "*end_space-individual_desc-lesionchange*")
 
 
+def test_an_erased_lesion_is_not_new(lesion_study, tmp_path, monkeypatch):
+    studies.install_analytic_segmentation(monkeypatch)
+    root = copy_study(lesion_study, tmp_path)
+    wmh = make_flair_maps(3, [studies.PERIVENTRICULAR], spacing_mm=studies.SPACING_MM)["wmh"]
+    mask = make_like_image(np.uint8(load_voxels(wmh) >= 0.5), wmh)
+    write_dataset(root / "edits", {"sub-1_ses-end_label-WMH_mask.nii": mask})
+    assert run_participant_level(root, "--longitudinal", "-d", root / "edits") == 0
+    row = read_group_table(root, "change").loc["sub-1_ses-end"]
+    assert list(row[COUNTS]) == [0, 0, 0, 1]
+    assert row.wmh_change_ml == pytest.approx(-compute_sphere_ml(4), abs=0.1)
+
+
 def test_a_further_flair_is_compared_beside_the_t1w(lesion_study, tmp_path, monkeypatch):
     studies.install_analytic_segmentation(monkeypatch)
     root = copy_study(lesion_study, tmp_path, "bids")
@@ -123,12 +143,28 @@ def test_a_further_flair_is_compared_beside_the_t1w(lesion_study, tmp_path, monk
     assert list(read_group_table(root, "change").loc["sub-1_ses-end", COUNTS]) == [1, 0, 0, 1]
 
 
+def test_the_comparison_gets_the_processors_that_the_scans_shared(tmp_path, monkeypatch, capfd):
+    studies.install_analytic_segmentation(monkeypatch)
+    studies.write_lesion_study(tmp_path)
+    options = "--session-label", "start", "end", "--nprocs", 2, "--mem", 8000
+    assert run_participant_level(tmp_path, "--longitudinal", *options) == 0
+    lines = [line for line in capfd.readouterr().err.splitlines() if ": running " in line]
+    assert [line.rpartition(" on ")[2] for line in lines] == ["1 thread", "1 thread", "2 threads"]
+
+
 def test_segment_writes_the_table_of_a_flair(tmp_path, monkeypatch, capsys):
     studies.install_analytic_segmentation(monkeypatch)
     path = save_image(make_scan(1), tmp_path / "head_FLAIR.nii.gz")
     assert tools.main(["segment", str(path), "-o", str(tmp_path / "out")]) == 0
     assert len(read_rows(find_file(tmp_path, "*desc-lesions_dseg.tsv"))) == 2
     assert "1 periventricular, 0 infratentorial, 0 juxtacortical, 1 deep" in capsys.readouterr().out
+
+
+def test_save_writes_the_table_too(tmp_path, monkeypatch):
+    studies.install_analytic_segmentation(monkeypatch)
+    segment(save_image(make_scan(1), tmp_path / "head_FLAIR.nii.gz")).save(tmp_path / "out")
+    rows = read_rows(find_file(tmp_path, "*desc-lesions_dseg.tsv"))
+    assert [row["class"] for row in rows] == ["periventricular", "deep"]
 
 
 def test_a_t1w_alone_has_no_lesion_step(tmp_path, monkeypatch, capfd):

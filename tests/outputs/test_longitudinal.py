@@ -137,6 +137,35 @@ def test_a_new_visit_of_another_anatomy_is_left_out(visits, head, tmp_path, caps
 
 
 @pytest.mark.slow
+def test_an_edit_of_the_baseline_reaches_the_anatomy_that_the_visits_share(visits, tmp_path):
+    def read_hippocampus_volumes():
+        path = LongitudinalFiles.from_root(root / "out", "01", "T1w").table_path
+        tables = read_group_table(root, "structures"), pd.read_csv(path, sep="\t")
+        return [table.left_hippocampus_ml.mean() for table in tables]
+
+    root = copy_study(visits, tmp_path)
+    before, volumes = read_group_table(root, "change"), read_hippocampus_volumes()
+    path = OutputDataset(root / "out").get_scan_files("sub-01_ses-pre").get_path("structures")
+    labels = load_voxels(path).copy()
+    labels[*np.argwhere(labels == 17)[:200].T] = 18
+    write_dataset(root / "edits", {path.name: make_like_image(labels, nb.load(path))})
+    assert run_participant_level(root, "-d", root / "edits") == 65
+    assert read_group_table(root, "change").brain_change_percent.isna().all()
+    assert run_participant_level(root, "-d", root / "edits", "--longitudinal") == 65
+    separate, joint = np.subtract(read_hippocampus_volumes(), volumes)
+    assert joint == pytest.approx(separate, abs=0.002)
+    assert joint < -0.3
+    old, new = (
+        table.loc["sub-01_ses-post"] for table in (before, read_group_table(root, "change"))
+    )
+    assert (new.baseline_edits, new.reasons) == ("structures (200 voxels)", old.reasons)
+    assert new.brain_change_percent == pytest.approx(old.brain_change_percent, abs=0.01)
+    # The label shrank by a fifth in one visit, and the images did not change
+    name = "left_hippocampus_change_percent"
+    assert new[name] == pytest.approx(old[name], abs=1)
+
+
+@pytest.mark.slow
 def test_sessions_of_unknown_order_get_no_change(visits, tmp_path):
     root = copy_study(visits, tmp_path)
     (root / "bids/sub-01/sub-01_sessions.tsv").unlink()

@@ -26,14 +26,14 @@ def automatic(head):
     return run_stages(STAGES[:FIRST_EDIT_STAGE], values)
 
 
-def apply_edits(automatic, **edits):
+def apply_edits(automatic, stages=("apply_edits", "measure_volumes"), **edits):
     inputs = {
         name: make_like_image(edit, automatic["dseg"]) if isinstance(edit, np.ndarray) else edit
         for name, edit in edits.items()
     }
     metadata = automatic["facts"] | {"MaskIsEdit": "brain_mask" in edits}
     values = automatic | inputs | {"facts": metadata}
-    return run_stages(["apply_edits", "measure_volumes"], values)
+    return run_stages(stages, values)
 
 
 def compute_changes(actual, result, key):
@@ -187,6 +187,45 @@ def test_lesions_are_added_and_removed(automatic, result):
         assert volumes[tissue] - result.volumes[tissue] == pytest.approx(change_ml, abs=ROUNDING_ML)
     assert actual["facts"]["Edits"] == {"edited_wmh": 40}
     assert_consistent(actual)
+
+
+def test_an_erased_lesion_takes_its_faint_rim_with_it(automatic, result):
+    kept, erased = np.zeros((2, *result.dseg.shape), np.float32)
+    kept[28:31, 50:53, 58:61] = erased[58:61, 50:53, 58:61] = 1
+    kept, erased = (ndimage.gaussian_filter(lesion, 0.6) for lesion in (kept, erased))
+    assert erased[erased < 0.5].sum() > 0.2 * erased.sum()
+    values = automatic | {"wmh": make_like_image(kept + erased, result.dseg)}
+    actual = apply_edits(values, edited_wmh=np.uint8(kept >= 0.5))
+    np.testing.assert_allclose(load_voxels(actual["wmh"]), kept, atol=1e-6)
+    expected = nb.affines.apply_affine(result.dseg.affine, [[59, 51, 59]])
+    np.testing.assert_allclose(actual["facts"]["ErasedLesions"], expected, atol=0.06)
+
+
+def test_plausibility_describes_the_edited_result(automatic, result):
+    def list_warnings(values, labels):
+        actual = apply_edits(values, STAGES[FIRST_EDIT_STAGE:-1], edited_structures=labels)
+        return " ".join(actual["facts"]["Warnings"])
+
+    assert list_warnings(automatic, result.structures) == ""
+    cavity = np.square(np.indices(result.dseg.shape).T - [62, 58, 52]).sum(axis=-1).T < 11**2
+    cavity &= load_voxels(result.dseg) > 0
+    labels = relabel_voxels(result, cavity, 24)
+    assert "fluid outside the ventricles" in list_warnings(automatic, labels)
+    # An automatic result with that cavity, which the user names a ventricle
+    with_cavity = apply_edits(automatic, ["apply_edits"], edited_structures=labels)
+    assert "fluid outside" not in list_warnings(with_cavity, relabel_voxels(result, cavity, 43))
+
+
+def test_a_mask_like_another_programs_is_close_or_gets_a_warning(automatic, result):
+    mask = load_voxels(result.mask) > 0
+    smoothed = ndimage.gaussian_filter(np.float32(mask), 0.6) > 0.5
+    actual = apply_edits(automatic, brain_mask=np.uint8(smoothed))["facts"]
+    assert actual["Warnings"] == []
+    for name in "GM", "WM", "Intracranial":
+        assert actual["Volumes"][name] == pytest.approx(result.volumes[name], rel=0.002)
+    with_skull = mask | ndimage.binary_dilation(mask, iterations=4) & (np.arange(90) > 70)
+    actual = apply_edits(automatic, brain_mask=np.uint8(with_skull))["facts"]
+    assert "may come from another program" in actual["Warnings"][-1]
 
 
 def test_labels_of_another_result_get_a_warning(automatic, result):

@@ -125,6 +125,8 @@ class ApplyEditsInputSpec(MethodInputSpec):
     wm = make_image_trait("wm", mandatory=True)
     csf = make_image_trait("csf", mandatory=True)
     uncertain = make_image_trait("uncertain", mandatory=True)
+    fractions = make_image_trait("fractions", mandatory=True)
+    prior = make_image_trait("prior")
     regions = make_image_trait("regions")
     structures = make_image_trait("structures")
     wmh = make_image_trait("wmh")
@@ -133,6 +135,11 @@ class ApplyEditsInputSpec(MethodInputSpec):
     brain_mask = make_image_trait("brain_mask")
     edited_structures = make_image_trait("edited_structures")
     edited_wmh = make_image_trait("edited_wmh")
+
+
+class ApplyEditsOutputSpec(EditableMapsOutputSpec):
+    fractions = make_image_trait("fractions")
+    prior = make_image_trait("prior")
 
 
 class ApplyEdits(StageInterface):
@@ -146,7 +153,7 @@ class ApplyEdits(StageInterface):
 
     stage_name = "apply_edits"
     input_spec = ApplyEditsInputSpec
-    output_spec = EditableMapsOutputSpec
+    output_spec = ApplyEditsOutputSpec
 
 
 class MeasureVolumesInputSpec(MethodInputSpec):

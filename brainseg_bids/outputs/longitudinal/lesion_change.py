@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+from nibabel.affines import apply_affine
+
 from brainseg_bids.derivatives.file_sets import Content
 from brainseg_bids.derivatives.scan_files import ScanFiles
 from brainseg_bids.derivatives.sidecar import get_lesion_contrast
@@ -96,9 +99,12 @@ class LesionSeries:
 
         files = self.sources[stem]
         flair_name = "preproc" if files.contrast == "FLAIR" else "aligned_flair"
-        maps = files.read_result((flair_name, *FRACTION_MAPS))[0]
+        maps, sidecar = files.read_result((flair_name, *FRACTION_MAPS))
         transform = read_itk_affine(self.files.series.get_visit_path(stem, "transform"))
-        return AlignedFlair.from_maps(maps[flair_name], maps, transform, grid)
+        to_template = np.linalg.inv(transform)
+        erased = [apply_affine(to_template, point) for point in sidecar.get("ErasedLesions", ())]
+        visit = AlignedFlair.from_maps(maps[flair_name], maps, transform, grid)
+        return visit._replace(erased=erased)
 
     def _format_files(
         self, stem: str, result: LesionComparison, template: Image

@@ -19,6 +19,7 @@ from brainseg_bids.group.columns import (
 from brainseg_bids.group.ratings import read_ratings
 from brainseg_bids.group.study import Study
 from brainseg_bids.limits import get_verdict
+from brainseg_bids.methods import describe_edits
 from brainseg_bids.morphometry.regions import CORTICAL_REGIONS
 from brainseg_bids.outputs.base import OptionalOutput
 from brainseg_bids.outputs.longitudinal.change import CHANGE_STATUSES, Change, compute_changes
@@ -129,6 +130,13 @@ def _build_change_columns(changes: Mapping[str, Change]) -> Columns:
         "baseline": define_column(
             "The participant's first usable scan, which this one is compared with.",
             lambda scan: (baseline := get_change(scan).baseline) and baseline.stem,
+        ),
+        "baseline_edits": define_column(
+            "What was corrected by hand in the baseline.",
+            lambda scan: (
+                (baseline := get_change(scan).baseline)
+                and describe_edits(baseline.get_sidecar_value("Edits") or {})
+            ),
         ),
         "interval_years": define_column(
             "The time since the baseline, from acq_time, or else from the sessions' ages.",

@@ -20,14 +20,12 @@ from brainseg_bids.image.grids import (
 from brainseg_bids.image.label_maps import find_unique_labels, read_labels
 from brainseg_bids.image.reading import Source, check_native_grid, get_filename, read_mask
 from brainseg_bids.labels import MIN_WMH_FRACTION, Region, Tissue
-from brainseg_bids.limits import format_exceeding
+from brainseg_bids.limits import check_limits
 from brainseg_bids.methods import describe_edits
 from brainseg_bids.pipeline import Metadata
 from brainseg_bids.pipeline.editing import EditableMaps
 from brainseg_bids.structures import STRUCTURES
 
-# Of the brain's voxels. A label map of another scan or program differs in more
-_MAX_EDITED_FRACTION = 0.1
 _MAX_LISTED_COUNT = 5
 
 
@@ -42,6 +40,8 @@ class ApplyEditsOutputs(NamedTuple):
     structures: Image | None
     wmh: Image | None
     wmh_mask: Image | None
+    fractions: Image
+    prior: Image | None
     region_fractions: dict[str, float] | None
     structure_fractions: dict[str, list[float]] | None
     facts: Metadata
@@ -54,6 +54,8 @@ def apply_edits(
     wm: Image,
     csf: Image,
     uncertain: Image,
+    fractions: Image,
+    prior: Image | None = None,
     regions: Image | None = None,
     structures: Image | None = None,
     wmh: Image | None = None,
@@ -72,6 +74,8 @@ def apply_edits(
     ----------
     preproc, dseg, gm, wm, csf, uncertain, regions, structures, wmh
         The automatic maps, on the native grid.
+    fractions, prior
+        On the working grid. They follow the edits, so that the result's plausibility does.
     best_regions, best_structures
         Each tissue's most probable region and structure, on the working grid.
     region_fractions, structure_fractions
@@ -113,6 +117,10 @@ def apply_edits(
         ignored_count += int((is_added & is_excluded).sum())
         counts["edited_wmh"] = edited.apply_lesions(mask, is_added & ~is_excluded)
 
+    if any(counts.values()):
+        fractions = automatic.update_fractions(fractions, edited)
+    if any(counts.values()) and prior is not None and regions is not None:
+        prior = automatic.update_prior(prior, edited)
     if any(counts.values()) and region_fractions and best_regions is not None:
         region_fractions = _update_regions(region_fractions, best_regions, automatic, edited)
     if any(counts.values()) and structure_fractions and best_structures is not None:
@@ -126,6 +134,8 @@ def apply_edits(
     maps |= {name: make_image_like(voxels, dseg) for name, voxels in arrays.items()}
     return ApplyEditsOutputs(
         **maps,
+        fractions=fractions,
+        prior=prior,
         region_fractions=region_fractions,
         structure_fractions=structure_fractions,
         facts=_build_metadata(counts, ignored_count, automatic, edited),
@@ -219,14 +229,16 @@ def _build_metadata(
             f"{ignored_count} edited voxels were not used, because they lie outside the brain "
             "mask or in the supplied lesion mask."
         )
-    fraction = counts.get("edited_structures", 0) / np.count_nonzero(automatic.arrays["dseg"])
-    if fraction > _MAX_EDITED_FRACTION:
-        warnings.append(
-            "The edited structures may belong to another result: they differ in "
-            f"{format_exceeding(fraction, _MAX_EDITED_FRACTION, '.1%')} of the brain (limit "
-            f"{_MAX_EDITED_FRACTION:.0%})."
-        )
+    voxel_count = np.count_nonzero(automatic.arrays["dseg"])
+    warnings += check_limits(
+        {
+            "edited_mask_fraction": counts.get("brain_mask", 0) / voxel_count,
+            "edited_structure_fraction": counts.get("edited_structures", 0) / voxel_count,
+        }
+    )
     metadata: Metadata = {"Notes": notes, "Warnings": warnings}
     if counts:
         metadata["Edits"] = counts
+    if counts.get("edited_wmh"):
+        metadata["ErasedLesions"] = automatic.locate_erased_lesions(edited)
     return metadata
