@@ -1,103 +1,94 @@
-"""Build the cases, and print the tables of docs/accuracy.md."""
+"""Build the cases, and print the tables of docs/accuracy.md and docs/experiments.md."""
 
 import argparse
 import json
-import subprocess
+import re
+import sys
 from pathlib import Path
 
-import nibabel as nb
-import numpy as np
-from anatomy import TABLES
+import anatomy
+import repeatability
 from build_cases import build_cases
-from cases import Case, Result, find_cases, format_markdown_table, summarize_scores
-from peers import CLASSIFIERS
+from cases import find_cases
+from meshes import format_surface_table
+from tissues import TISSUE_TABLES, ScoreTable, TissueTable
+from trials import Trial
 
-from brainseg_bids import segment
+from brainseg_bids import InputError
 
-VARIANTS = {
-    "default": {},
-    "prior alone": {"method": "unet"},
-    "fit alone": {"settings": {"prior": "flat"}},
-    "Gaussian": {"settings": {"density": "normal"}},
-    "no bias field": {"settings": {"bias_degree": 0}},
-    "the paper's rule": {
-        "settings": {"beta": 50, "varsigma": 0.9, "field": "joint", "fractions": "memberships"}
-    },
+# Each takes the directory of the sources
+SOURCE_TABLES = {
+    "volumes": anatomy.format_volume_table,
+    "structures": anatomy.format_structure_table,
+    "parcels": anatomy.format_parcel_table,
+    "surfaces": format_surface_table,
+    "lesions": anatomy.format_lesion_table,
+    "contrasts": anatomy.format_contrast_table,
+    "repeatability": lambda _: repeatability.format_change_table(),
 }
-WITH_T2W = "with T2w"
-THRESHOLDS = "thresholds"
 
 
-def apply_thresholds(case: Case) -> Result | None:
-    """Label with two fixed intensity thresholds, as a baseline for the Dice scores."""
-    if not case.stripped:
-        return None
-    voxels = nb.load(case.t1w).get_fdata()
-    wm_intensity = np.percentile(voxels[voxels > voxels.mean()], 80)
-    intensity_classes = np.digitize(
-        voxels, [0, 0.5 * wm_intensity, 0.87 * wm_intensity], right=True
-    )
-    return Result(np.choose(intensity_classes, np.uint8([0, 3, 1, 2])))
-
-
-def run_peers(case: Case, peers: list[str], python: Path, work: Path) -> dict[str, Result]:
-    paths = {peer: work / case.name / f"{peer}.nii.gz" for peer in peers}
-    if missing := [peer for peer, path in paths.items() if not path.exists()]:
-        script = Path(__file__).with_name("peers.py")
-        command = [python, script, case.t1w, work / case.name, *missing]
-        if case.stripped:
-            command.append("--stripped")
-        subprocess.run(command, check=True, capture_output=True)
-    return {peer: Result(np.asanyarray(nb.load(path).dataobj)) for peer, path in paths.items()}
-
-
-def compute_result(name: str, case: Case) -> Result | None:
-    if name == THRESHOLDS:
-        return apply_thresholds(case)
-    if name == WITH_T2W:
-        t2w = case.t1w.with_name(f"{case.name}_T2w.nii.gz")
-        return Result.from_segmentation(segment(case.t1w, t2w=t2w)) if t2w.exists() else None
-    return Result.from_segmentation(segment(case.t1w, **VARIANTS[name]))
-
-
-def main() -> None:
-    row_names = [*VARIANTS, WITH_T2W, THRESHOLDS, *CLASSIFIERS]
-    table_names = ["tissues", *TABLES]
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sources", type=Path, help="the scans and their references")
-    parser.add_argument("work", type=Path, help="keeps cases/, the peers' labels and scores.json")
-    parser.add_argument("--tables", nargs="+", choices=table_names, default=table_names)
-    parser.add_argument("--peer-python", type=Path, help="the peers' Python; without it, no peers")
-    parser.add_argument("--rows", nargs="+", choices=row_names, default=row_names)
-    parser.add_argument("--only", default="", metavar="REGEX", help="a pattern for the case names")
-    arguments = parser.parse_args()
-    if not arguments.peer_python:
-        arguments.rows = [name for name in arguments.rows if name not in CLASSIFIERS]
-    for name in arguments.tables:
-        table = (
-            TABLES[name](arguments.sources) if name in TABLES else format_tissue_table(arguments)
-        )
-        print(table, end="\n\n", flush=True)
-
-
-def format_tissue_table(arguments: argparse.Namespace) -> str:
-    peers = [name for name in arguments.rows if name in CLASSIFIERS]
-    case_directory = arguments.work / "cases"
+def score_cases(tables: dict[str, TissueTable], arguments: argparse.Namespace) -> ScoreTable:
+    """Score the rows of ``tables`` case by case, so that all share one prior for each."""
+    case_directory, path = arguments.work / "cases", arguments.work / "scores.json"
     # This file is written last
     if not (case_directory / "bids/dataset_description.json").exists():
         build_cases(arguments.sources, case_directory)
-    scores = {name: {} for name in arguments.rows}
-    for case in find_cases(case_directory, arguments.only):
-        labels = run_peers(case, peers, arguments.peer_python, arguments.work)
-        for name in scores:
-            if result := labels.get(name) or compute_result(name, case):
-                scores[name][case.name] = case.compute_scores(result)
-    (arguments.work / "scores.json").write_text(json.dumps(scores, indent=1))
+    scores = json.loads(path.read_text()) if arguments.resume and path.exists() else {}
+    for case in find_cases(case_directory):
+        trial = Trial(case, arguments.work, arguments.peer_python)
+        selected = (table for table in tables.values() if re.search(table.pattern, case.name))
+        for row, run_row in {k: v for table in selected for k, v in table.rows.items()}.items():
+            if case.name in scores.setdefault(row, {}):
+                continue
+            print(f"{case.name}: {row}", file=sys.stderr)
+            try:
+                if result := run_row(trial):
+                    scores[row][case.name] = case.compute_scores(result)
+            except InputError as error:
+                print(f"  refused: {error}", file=sys.stderr)
+                scores[row][case.name] = None
+            path.write_text(json.dumps(scores, indent=1))
+    return scores
 
-    means = {name: summarize_scores(cases) for name, cases in scores.items()}
-    measures = {(g, m): 0 for groups in means.values() for g in groups for m in groups[g]}
-    rows = [[g, m, *(groups.get(g, {}).get(m) for groups in means.values())] for g, m in measures]
-    return format_markdown_table(["Cases", "Measure", *means], rows)
+
+def restrict_table(table: TissueTable, arguments: argparse.Namespace) -> TissueTable:
+    """Apply ``--rows`` and ``--only`` to ``table``."""
+    rows = {name: row for name, row in table.rows.items() if name in (arguments.rows or table.rows)}
+    return table._replace(rows=rows, pattern=arguments.only or table.pattern)
+
+
+def main() -> None:
+    names = [*TISSUE_TABLES, *SOURCE_TABLES]
+    row_names = {name for table in TISSUE_TABLES.values() for name in table.rows}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sources", type=Path, help="the scans and their references")
+    parser.add_argument("work", type=Path, help="keeps cases/, the peers' labels and scores.json")
+    parser.add_argument("--tables", nargs="+", choices=names, default=names)
+    group = parser.add_argument_group(f"for the tables {', '.join(TISSUE_TABLES)}")
+    group.add_argument("--peer-python", type=Path, help="the peers' Python; without it, no peers")
+    group.add_argument(
+        "--rows", nargs="+", choices=row_names, metavar="ROW", help="such as default"
+    )
+    group.add_argument("--only", metavar="REGEX", help="the cases, instead of each table's own")
+    group.add_argument("--resume", action="store_true", help="keep the scores in scores.json")
+    arguments = parser.parse_args()
+    tables = {
+        name: restrict_table(table, arguments)
+        for name, table in TISSUE_TABLES.items()
+        if name in arguments.tables
+    }
+    scores = score_cases(tables, arguments) if tables else {}
+    for name in arguments.tables:
+        if table := tables.get(name):
+            selected = {
+                row: {k: v for k, v in scores.get(row, {}).items() if re.search(table.pattern, k)}
+                for row in table.rows
+            }
+            text = table.format_scores({row: cases for row, cases in selected.items() if cases})
+        else:
+            text = SOURCE_TABLES[name](arguments.sources)
+        print(f"## {name}\n\n{text}\n", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,18 +1,26 @@
-"""The tables of structures, parcels, lesions and other contrasts. See docs/accuracy.md."""
+"""The tables of volumes, structures, parcels, lesions and contrasts. See docs/accuracy.md."""
 
 import json
 from functools import cache
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
-from build_cases import FIRST_SCANS, load_voxels
-from cases import compute_dice, compute_percent_difference, format_markdown_table
+from build_cases import FIRST_SCANS
+from cases import (
+    compare_labels,
+    compute_dice,
+    compute_percent_difference,
+    format_markdown_table,
+    load_voxels,
+)
 from scipy import ndimage
 
 from brainseg_bids import segment
 from brainseg_bids.image.grids import get_data
 from brainseg_bids.labels import Tissue
 from brainseg_bids.morphometry.regions import PARCELS
+from brainseg_bids.synthesis.phantom import Anatomy
 
 # The left and the right label: FreeSurfer's, which are ours, and Neuromorphometrics'
 STRUCTURES = {
@@ -26,36 +34,58 @@ STRUCTURES = {
 }
 LABELS, TRACED_LABELS = np.swapaxes(list(STRUCTURES.values()), 0, 1).reshape(2, -1)
 MIN_LESION_VOXELS = 10
+TRAINING_MAP_NUMBERS = range(11, 21)
+NOISE_PERCENTS = (3, 5, 7, 9)
 
 
 @cache
-def compute_maps(scan: Path, *, has_morphometry: bool) -> dict[str, np.ndarray]:
+def compute_maps(scan: Path) -> dict[str, np.ndarray]:
     """Segment ``scan`` alone, and keep only what the tables need."""
     result = segment(scan)
     images = {"dseg": result.dseg, "structures": result.structures, "wmh": result.wmh}
-    maps = {name: get_data(image) for name, image in images.items() if image is not None}
-    if has_morphometry:
-        cortex = result.add_morphometry().morphometry
-        thickness = cortex.metadata["ParcelThickness"]
-        maps["parcels"] = get_data(cortex.parcels)
-        maps["thickness"] = np.array([thickness[parcel.key] for parcel in PARCELS], float)
-    return maps
+    return {name: get_data(image) for name, image in images.items() if image is not None}
+
+
+@cache
+def measure_cortex(scan: Path) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Return the parcel image and the thickness of ``PARCELS``, from voxels and from surfaces."""
+    result, measurements = segment(scan), []
+    for cortex in result.add_morphometry().morphometry, result.add_surfaces().morphometry:
+        thickness = [cortex.metadata["ParcelThickness"][parcel.key] for parcel in PARCELS]
+        measurements.append((get_data(cortex.parcels), np.array(thickness, float)))
+    return measurements
 
 
 def find_references(directory: Path, suffix: str, contrast: str) -> list[tuple[Path, Path]]:
     """Return each ``<name>_<suffix>`` in ``directory``, after the scan that it belongs to."""
-    return [
-        (path.with_name(path.name.replace(suffix, f"{contrast}.nii.gz")), path)
-        for path in sorted(directory.glob(f"*_{suffix}"))
-    ]
+    if not (paths := sorted(directory.glob(f"*_{suffix}"))):
+        raise SystemExit(f"{directory} has no *_{suffix}")
+    return [(p.with_name(p.name.replace(suffix, f"{contrast}.nii.gz")), p) for p in paths]
 
 
-def compare_labels(
-    actual: np.ndarray, expected: np.ndarray, labels: np.ndarray, expected_labels: np.ndarray
-) -> np.ndarray:
-    """Return the Dice and the volume bias in % of each label, as (label, 2)."""
-    masks = ((actual == a, expected == b) for a, b in zip(labels, expected_labels, strict=True))
-    return np.array([(compute_dice(a, b), 100 * (a.sum() / b.sum() - 1)) for a, b in masks])
+def list_rescans(source_directory: Path) -> list[list[Path]]:
+    """Return the two T1w images of each person who was scanned twice."""
+    pairs = FIRST_SCANS.items()
+    return [[source_directory / f"manual/{number}_T1w.nii.gz" for number in p] for p in pairs]
+
+
+def format_volume_table(source_directory: Path) -> str:
+    """Format the signed volume errors of phantoms that are simulated from training maps."""
+    noise_percents, errors = [], []
+    for number, noise in zip(TRAINING_MAP_NUMBERS, cycle(NOISE_PERCENTS)):
+        anatomy = Anatomy.from_labels(source_directory / f"synthseg/training_seg_{number}.nii.gz")
+        actual = segment(anatomy.simulate_scan(noise, bias=40, stripped=True).scans["T1w"]).volumes
+        expected = anatomy.fractions.sum(axis=(1, 2, 3), dtype=float) * anatomy.grid.voxel_ml
+        noise_percents.append(noise)
+        errors.append(
+            [100 * (actual[t.name] / expected[t - 1] - 1) for t in (Tissue.GM, Tissue.WM)]
+        )
+    rows = []
+    for noise in NOISE_PERCENTS:
+        selected = np.compress(np.equal(noise_percents, noise), errors, axis=0)
+        rows.append([noise, len(selected), *selected.mean(axis=0)])
+    rows.append(["Mean absolute error", len(errors), *np.abs(errors).mean(axis=0)])
+    return format_markdown_table(["Noise, %", "Phantoms", "GM error, %", "WM error, %"], rows)
 
 
 def format_structure_table(source_directory: Path) -> str:
@@ -63,34 +93,45 @@ def format_structure_table(source_directory: Path) -> str:
     for name, expected_labels in ("manual", TRACED_LABELS), ("freesurfer", LABELS):
         scores = []
         for scan, path in find_references(source_directory / name, "structures.nii.gz", "T1w"):
-            actual = compute_maps(scan, has_morphometry=name == "freesurfer")["structures"]
-            scores.append(compare_labels(actual, load_voxels(path), LABELS, expected_labels))
+            actual = compute_maps(scan)["structures"]
+            comparison = compare_labels(actual, load_voxels(path), LABELS, expected_labels)
+            scores.append(np.transpose([comparison["dice"], comparison["volume_error_percent"]]))
         means = np.reshape(scores, (-1, len(STRUCTURES), 2, 2)).mean(axis=(0, 2))
         columns += [[*column, column.mean()] for column in means.T]
     header = ["Structure", "Tracings, Dice", "Bias, %", "FreeSurfer, Dice", "Bias, %"]
     table = format_markdown_table(header, zip([*STRUCTURES, "Mean"], *columns, strict=True))
 
-    def count_voxels(number: str) -> np.ndarray:
-        maps = compute_maps(source_directory / f"manual/{number}_T1w.nii.gz", has_morphometry=False)
-        return np.bincount(maps["structures"].ravel())[LABELS]
+    def count_voxels(scan: Path) -> np.ndarray:
+        return np.bincount(compute_maps(scan)["structures"].ravel())[LABELS]
 
-    rescans = [compute_percent_difference(*map(count_voxels, pair)) for pair in FIRST_SCANS.items()]
+    pairs = list_rescans(source_directory)
+    rescans = [compute_percent_difference(*map(count_voxels, pair)) for pair in pairs]
     return f"{table}\n\nRescan difference of the structures: {np.mean(rescans):.2f}%"
 
 
 def format_parcel_table(source_directory: Path) -> str:
     directory, labels = source_directory / "freesurfer", [parcel.labels[0] for parcel in PARCELS]
+    is_entorhinal = np.array([parcel.key.endswith("entorhinal") for parcel in PARCELS])
     rows = []
     for scan, path in find_references(directory, "structures.nii.gz", "T1w"):
-        actual = compute_maps(scan, has_morphometry=True)["parcels"]
-        dice = compare_labels(actual, load_voxels(path), labels, labels)[:, 0].mean()
-        rows.append((scan.name, "parcel Dice", dice))
+        expected = load_voxels(path)
+        scores = (compare_labels(actual, expected, labels) for actual, _ in measure_cortex(scan))
+        rows.append((scan.name, "parcel Dice", *(score["dice"].mean() for score in scores)))
     for scan, path in find_references(directory, "thickness.json", "T1w"):
-        actual, reference = compute_maps(scan, has_morphometry=True), json.loads(path.read_text())
-        pair = actual["thickness"], [reference[str(label)] for label in labels]
-        rows.append((scan.name, "thickness r", np.corrcoef(*pair)[0, 1]))
-        rows.append((scan.name, "thickness offset, mm", np.subtract(*pair).mean()))
-    return format_markdown_table(["Scan", "Against FreeSurfer", "Result"], rows)
+        reference = json.loads(path.read_text())
+        expected = [reference[str(label)] for label in labels]
+        actual = np.array([thickness for _, thickness in measure_cortex(scan)])
+        errors = actual - expected
+        rows += [
+            (scan.name, "thickness r", *np.corrcoef(expected, actual)[0, 1:]),
+            (scan.name, "thickness offset, mm", *errors.mean(axis=1)),
+            (scan.name, "entorhinal error, mm", *np.abs(errors[:, is_entorhinal]).mean(axis=1)),
+        ]
+    for pair in list_rescans(source_directory):
+        first, second = (np.array([mm for _, mm in measure_cortex(scan)]) for scan in pair)
+        differences = compute_percent_difference(first, second).mean(axis=1)
+        rows.append((pair[0].name, "thickness rescan, %", *differences))
+    return format_markdown_table(["Scan", "Measure", "--morphometry", "--surfaces"], rows)
 
 
 def compute_detected_fraction(lesions: np.ndarray, other: np.ndarray) -> float:
@@ -106,7 +147,7 @@ def format_lesion_table(source_directory: Path) -> str:
     for name in "lesions", "contrasts", "thick":
         scores = []
         for scan, path in find_references(source_directory / name, "lesions.nii.gz", "FLAIR"):
-            fractions = compute_maps(scan, has_morphometry=False)["wmh"]
+            fractions = compute_maps(scan)["wmh"]
             masks = fractions > 0.5, load_voxels(path) > 0.5
             precision, recall = (compute_detected_fraction(*m) for m in (masks, masks[::-1]))
             f1 = 2 * precision * recall / max(precision + recall, 1e-9)
@@ -122,10 +163,10 @@ def format_contrast_table(source_directory: Path) -> str:
     for contrast in "FLAIR", "T2w":
         scores = []
         for paths in find_references(source_directory / "contrasts", "T1w.nii.gz", contrast):
-            actual, expected = (compute_maps(path, has_morphometry=False) for path in paths)
+            actual, expected = (compute_maps(path) for path in paths)
             scores.append(
                 [
-                    compare_labels(actual[name], expected[name], labels, labels)[:, 0].mean()
+                    compare_labels(actual[name], expected[name], labels)["dice"].mean()
                     for name, labels in (("dseg", tissues), ("structures", LABELS))
                 ]
             )

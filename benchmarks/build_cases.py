@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import nibabel as nb
 import numpy as np
+from cases import load_voxels
 from scipy import ndimage
 
 # Noise in % of white matter, and the range of the bias field in %
@@ -35,13 +36,11 @@ class CaseImages(NamedTuple):
     truth: dict[str, np.ndarray]
 
 
-def load_voxels(path: Path) -> np.ndarray:
-    return np.asanyarray(nb.load(path).dataobj)
-
-
 def build_cases(source_directory: Path, case_directory: Path) -> None:
     """Write ``bids/`` and ``truth/``. The result is the same on every run."""
     models = sorted(source_directory.glob("brainweb/subject*_crisp.nii.gz"))
+    if not models:
+        raise SystemExit(f"{source_directory} has no brainweb/subject*_crisp.nii.gz")
     for model, (noise, bias) in zip(cycle(models), CONDITIONS):
         write_case(simulate_case(model, noise, bias, has_skull=False), case_directory)
     for model in models:

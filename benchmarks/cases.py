@@ -2,25 +2,26 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 import nibabel as nb
 import numpy as np
 from scipy import ndimage
 
-from brainseg_bids import Segmentation
-from brainseg_bids.labels import Region, Tissue
+from brainseg_bids.evaluation.scores import (
+    OVERALL,
+    Scores,
+    compute_confusion_matrix,
+    compute_label_scores,
+    compute_overlap_scores,
+)
+from brainseg_bids.labels import LESION, Tissue
 
-Scores = dict[str, float]
 _DIENCEPHALON_LABELS = [61, 62]
-# Our regions, and the Neuromorphometrics labels that make up the same structure
-_STRUCTURES = {
-    "ventricles": ([Region.VENTRICLES], [4, 11, 49, 50, 51, 52]),
-    "deep_grey": ([Region.DEEP_GREY], [23, 30, 36, 37, *range(55, 63)]),
-    "cerebellum": ([Region.CEREBELLAR_GM, Region.CEREBELLAR_WM], [38, 39, 40, 41, 71, 72, 73]),
-}
+_BRAIN_TISSUES = [Tissue.GM, Tissue.WM]
 
 
 @dataclass(frozen=True)
@@ -29,11 +30,6 @@ class Result:
 
     labels: np.ndarray
     maps: dict[str, np.ndarray] = field(default_factory=dict)
-
-    @classmethod
-    def from_segmentation(cls, segmentation: Segmentation) -> Result:
-        maps = {name: np.asanyarray(image.dataobj) for name, image in segmentation.maps.items()}
-        return cls(maps["dseg"], maps)
 
     def get_fraction(self, tissue: Tissue) -> np.ndarray:
         name = tissue.name.lower()
@@ -53,92 +49,116 @@ class Case:
     def stripped(self) -> bool:
         return parse_group(self.name) != "head"
 
-    def load_truth(self, kind: str) -> np.ndarray | None:
-        path = self.directory / "truth" / f"{self.name}_{kind}.nii.gz"
-        return np.asanyarray(nb.load(path).dataobj) if path.exists() else None
+    @cached_property
+    def truth(self) -> dict[str, np.ndarray]:
+        """The reference images, by the suffix of their files."""
+        return {
+            path.name.removesuffix(".nii.gz").rpartition("_")[2]: load_voxels(path)
+            for path in (self.directory / "truth").glob(f"{self.name}_*.nii.gz")
+        }
 
     def compute_scores(self, result: Result) -> Scores:
-        true_labels = self.load_truth("dseg")
         voxel_ml = np.prod(nb.load(self.t1w).header.get_zooms()) / 1000
-        fractions = self.load_truth("fractions")
-        if fractions is None:
-            scores = self._score_against_tracing(result, true_labels)
+        if "fractions" in self.truth:
+            scores = self._score_against_phantom(result, voxel_ml)
         else:
-            scores = self._score_against_phantom(result, true_labels, fractions, voxel_ml)
-        scores["dice"] = np.mean(
-            [scores[f"dice_{t.name}"] for t in Tissue if f"dice_{t.name}" in scores]
-        )
+            scores = self._score_against_tracing(result)
         for tissue in Tissue:
             scores[f"ml_{tissue.name}"] = result.get_fraction(tissue).sum(dtype=float) * voxel_ml
         return {name: float(value) for name, value in scores.items()}
 
-    def _score_against_tracing(self, result: Result, true_labels: np.ndarray) -> Scores:
-        """Score GM and WM only, since the tracings' CSF is mostly ventricular."""
-        scores = {
-            f"dice_{t.name}": compute_dice(result.labels == t, true_labels == t)
-            for t in (Tissue.GM, Tissue.WM)
-        }
-        scores["ventricle_recall"] = np.mean(result.labels[true_labels == Tissue.CSF] == Tissue.CSF)
-        scores["deep_grey_recall"] = np.mean(
-            result.labels[self.load_truth("deep") > 0] == Tissue.GM
-        )
-        structures = self.load_truth("structures")
-        is_outside = ~np.isin(structures, _DIENCEPHALON_LABELS)
-        labels = result.labels[is_outside], true_labels[is_outside]
-        dice = [compute_dice(labels[0] == t, labels[1] == t) for t in (Tissue.GM, Tissue.WM)]
-        scores["dice_without_diencephalon"] = np.mean(dice)
-        scores["diencephalon_gm_fraction"] = np.mean(result.labels[~is_outside] == Tissue.GM)
-        if "regions" in result.maps:
-            for name, (regions, traced_labels) in _STRUCTURES.items():
-                predicted = np.isin(result.maps["regions"], regions)
-                scores[f"{name}_dice"] = compute_dice(predicted, np.isin(structures, traced_labels))
-        return scores
-
-    def _score_against_phantom(
-        self, result: Result, true_labels: np.ndarray, fractions: np.ndarray, voxel_ml: float
+    def _score_overlap(
+        self, result: Result, tissues: Sequence[Tissue], is_excluded: np.ndarray | bool = False
     ) -> Scores:
-        is_scored = self.load_truth("unscored") == 0
-        inside_brain = (fractions.sum(axis=-1) == 1) & (self.load_truth("nuclei") == 0)
-        scores, squares = {}, []
+        # The confusion matrix leaves out the voxels labeled as lesion
+        expected = np.where(is_excluded, np.uint8(LESION), self.truth["dseg"])
+        rows = compute_overlap_scores(compute_confusion_matrix(result.labels, expected), tissues)
+        scores = {name: rows[OVERALL][name] for name in ("dice", "jaccard")}
+        scores |= {f"dice_{tissue.name}": rows[tissue.name]["dice"] for tissue in tissues}
+        return scores | {"mcr_%": 100 * rows[OVERALL]["mcr"]}
+
+    def _score_against_tracing(self, result: Result) -> Scores:
+        """Score GM and WM only, since the tracings' CSF is mostly ventricular."""
+        labels, truth = result.labels, self.truth
+        is_diencephalon = np.isin(truth["structures"], _DIENCEPHALON_LABELS)
+        outside = self._score_overlap(result, _BRAIN_TISSUES, is_diencephalon)
+        return self._score_overlap(result, _BRAIN_TISSUES) | {
+            "ventricle_recall": np.mean(labels[truth["dseg"] == Tissue.CSF] == Tissue.CSF),
+            "deep_gray_recall": np.mean(labels[truth["deep"] > 0] == Tissue.GM),
+            "dice_without_diencephalon": outside["dice"],
+            "diencephalon_gm_fraction": np.mean(labels[is_diencephalon] == Tissue.GM),
+        }
+
+    def _score_against_phantom(self, result: Result, voxel_ml: float) -> Scores:
+        truth = self.truth
+        is_scored = truth["unscored"] == 0
+        inside_brain = (truth["fractions"].sum(axis=-1) == 1) & (truth["nuclei"] == 0)
+        scores, squares = self._score_overlap(result, list(Tissue), ~is_scored), []
         for tissue in Tissue:
-            predicted, expected = result.get_fraction(tissue), fractions[..., tissue - 1]
-            labelled = result.labels[is_scored] == tissue, true_labels[is_scored] == tissue
-            scores[f"dice_{tissue.name}"] = compute_dice(*labelled)
-            squares.append(np.square(predicted[inside_brain] - expected[inside_brain]).mean())
+            actual, expected = result.get_fraction(tissue), truth["fractions"][..., tissue - 1]
+            squares.append(np.square(actual - expected).mean(where=inside_brain, dtype=float))
             if tissue is not Tissue.CSF:
-                volumes = (
-                    predicted[is_scored].sum(dtype=float),
-                    expected[is_scored].sum(dtype=float),
-                )
+                volumes = (part.sum(where=is_scored, dtype=float) for part in (actual, expected))
                 scores[f"volume_error_%_{tissue.name}"] = compute_percent_error(*volumes)
         scores["fraction_rmse"] = np.sqrt(np.mean(squares))
-        brain = (true_labels == Tissue.GM) | (true_labels == Tissue.WM)
+        brain = (truth["dseg"] == Tissue.GM) | (truth["dseg"] == Tissue.WM)
         if "biasfield" in result.maps:
-            ratio = result.maps["biasfield"][brain] / self.load_truth("bias")[brain]
+            ratio = result.maps["biasfield"][brain] / truth["bias"][brain]
             scores["bias_error_%"] = 100 * ratio.std() / ratio.mean()
         if not self.stripped:
-            mask, cranium = result.labels > 0, self.load_truth("mask") > 0
-            stray = result.labels[ndimage.distance_transform_edt(~cranium) > 2]
+            mask, cranium = result.labels > 0, truth["mask"] > 0
+            stray = result.labels[self._is_far_from_cranium]
             scores["mask_dice"] = compute_dice(mask, cranium)
             scores["brain_cut_%"] = 100 * np.mean(~mask[brain])
             scores["mask_volume_error_%"] = compute_percent_error(mask.sum(), cranium.sum())
-            scores["stray_tissue_ml"] = np.isin(stray, (Tissue.GM, Tissue.WM)).sum() * voxel_ml
+            scores["stray_tissue_ml"] = np.isin(stray, _BRAIN_TISSUES).sum() * voxel_ml
         return scores
 
+    @cached_property
+    def _is_far_from_cranium(self) -> np.ndarray:
+        return ndimage.distance_transform_edt(self.truth["mask"] == 0) > 2
 
-def find_cases(directory: Path, pattern: str = "") -> list[Case]:
-    paths = sorted((directory / "bids").rglob("sub-*_T1w.nii.gz"))
-    if not (cases := [Case(directory, path) for path in paths if re.search(pattern, path.name)]):
-        raise SystemExit(f"no case under {directory / 'bids'}")
-    return cases
+
+def find_cases(directory: Path) -> Iterator[Case]:
+    """Yield the cases one by one, so that each releases its reference images."""
+    for path in sorted((directory / "bids").rglob("sub-*_T1w.nii.gz")):
+        yield Case(directory, path)
+
+
+def load_voxels(path: Path) -> np.ndarray:
+    return np.asanyarray(nb.load(path).dataobj)
 
 
 def parse_group(name: str) -> str:
     return re.match(r"sub-(\D+)", name)[1]
 
 
-def compute_dice(a: np.ndarray, b: np.ndarray) -> float:
-    return 2 * np.count_nonzero(a & b) / (np.count_nonzero(a) + np.count_nonzero(b))
+def compare_labels(
+    actual: np.ndarray,
+    expected: np.ndarray,
+    labels: Sequence[int],
+    expected_labels: Sequence[int] | None = None,
+    weights: np.ndarray | None = None,
+) -> dict[str, np.ndarray]:
+    """Return each score of ``brainseg evaluate``, with a value for each of the nonzero ``labels``.
+
+    ``expected_labels`` are their values in ``expected``, and ``weights`` the elements' sizes.
+    """
+    is_labeled = (actual > 0) | (expected > 0)
+    actual, expected = actual[is_labeled], expected[is_labeled]
+    weights = None if weights is None else weights[is_labeled]
+    rows = []
+    for label, other in zip(
+        labels, labels if expected_labels is None else expected_labels, strict=True
+    ):
+        counts = np.bincount(2 * (expected == other) + (actual == label), weights, 4)
+        rows.append(compute_label_scores(counts.reshape(2, 2), 1))
+    return {name: np.array([row[name] for row in rows]) for name in rows[0]}
+
+
+def compute_dice(actual: np.ndarray, expected: np.ndarray) -> float:
+    """Return the Dice coefficient of two boolean masks."""
+    return compare_labels(actual, expected, [True])["dice"].item()
 
 
 def compute_percent_error(value: float, expected: float) -> float:

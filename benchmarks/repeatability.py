@@ -1,10 +1,10 @@
 """How far volumes move when the image changes but the brain does not, and when the brain does."""
 
-import argparse
-from pathlib import Path
+from functools import partial
 
 import nibabel as nb
 import numpy as np
+from atrophy import read_map, thin_gm
 from cases import format_markdown_table
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
@@ -13,7 +13,6 @@ from brainseg_bids import Segmentation, segment
 from brainseg_bids.bids.demo import DEMO_HEAD
 from brainseg_bids.labels import Region, Tissue
 from brainseg_bids.synthesis.acquisition import add_rician_noise, sample_smooth_field
-from brainseg_bids.synthesis.phantom import Anatomy
 
 VOLUMES = ("GM", "WM", "Intracranial")
 _PADDING_MM = 15
@@ -49,63 +48,31 @@ def add_noise(scan: nb.Nifti1Image, baseline: Segmentation) -> nb.Nifti1Image:
     return nb.Nifti1Image(noisy * (voxels > 0), scan.affine)
 
 
-def measure_repeatability(paths: list[Path]) -> str:
-    changes, rows = {"rotated": rotate_scan, "biased": add_bias_field, "noisier": add_noise}, []
-    for path in paths:
-        scan = nb.load(path)
-        baseline = segment(scan)
-        rows.append([path.name.partition(".")[0]])
-        for change in changes.values():
-            after = segment(change(scan, baseline)).volumes
-            ratios = [after[name] / ml for name in VOLUMES if (ml := baseline.volumes[name])]
-            rows[-1].append(", ".join(f"{100 * (ratio - 1):+.1f}" for ratio in ratios))
-    return format_markdown_table([f"% change of {', '.join(VOLUMES)}", *changes], rows)
+def apply_gamma(gamma: float, scan: nb.Nifti1Image, baseline: Segmentation) -> nb.Nifti1Image:
+    return nb.Nifti1Image(scan.get_fdata(dtype="f").clip(0) ** gamma, scan.affine)
 
 
-def thin_cortex(anatomy: Anatomy, cortex: np.ndarray, loss: float) -> tuple[Anatomy, float]:
-    """Convert the outer fraction ``loss`` of the cortex to CSF; also return the loss in mL."""
-    gm, wm, csf = anatomy.fractions
-    exposure = ndimage.gaussian_filter(1 - gm - wm, 0.6) * cortex
-    lost = np.zeros_like(gm)
-    target_loss = loss * gm[cortex].sum()
-    for _ in range(8):
-        lost = np.minimum(
-            lost + exposure * (target_loss - lost.sum()) / exposure[lost < gm].sum(), gm
-        )
-    ideal = {}
-    for name, image in anatomy.ideal.items():
-        gm_intensity, csf_intensity = (np.median(image[pure == 1]) for pure in (gm, csf))
-        ideal[name] = image + lost * (csf_intensity - gm_intensity)
-    return Anatomy(anatomy.grid, ideal, np.stack([gm - lost, wm, csf + lost])), lost.sum() / 1000
+def thin_cortex(loss: float, scan: nb.Nifti1Image, baseline: Segmentation) -> nb.Nifti1Image:
+    """Replace the outer cortex by CSF, until the fraction ``loss`` of all GM is lost."""
+    cortex = ndimage.binary_dilation(read_map(baseline, "regions") == Region.CEREBRAL_CORTEX)
+    change = thin_gm(baseline, cortex, loss * read_map(baseline, "gm").sum(dtype=float))
+    voxels = scan.get_fdata(dtype="f") + change * read_map(baseline, "biasfield")
+    return nb.Nifti1Image(voxels.clip(0), scan.affine)
 
 
-def measure_sensitivity() -> str:
-    regions = segment(DEMO_HEAD).regions
-    anatomy = Anatomy.from_labels(regions)
-    cortex = ndimage.binary_dilation(regions.get_fdata() == Region.CEREBRAL_CORTEX)
-
-    def measure_gm_ml(head: Anatomy) -> float:
-        return segment(head.simulate_scan(noise=3, bias=20).scans["T1w"]).volumes["GM"]
-
-    before, rows = measure_gm_ml(anatomy), []
-    for loss in 0.02, 0.05:
-        thinner, lost_ml = thin_cortex(anatomy, cortex, loss)
-        measured = before - measure_gm_ml(thinner)
-        rows.append(
-            [f"{loss:.0%}", f"{lost_ml:.1f}", f"{measured:.1f}", f"{measured / lost_ml:.0%}"]
-        )
-    return format_markdown_table(["Cortex lost", "True mL", "Measured mL", "Share"], rows)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("heads", type=Path, nargs="*", help="T1w images that hold a whole brain")
-    print(
-        measure_repeatability([DEMO_HEAD, *parser.parse_args().heads]),
-        measure_sensitivity(),
-        sep="\n\n",
-    )
-
-
-if __name__ == "__main__":
-    main()
+def format_change_table() -> str:
+    """Format the change of the demo head's ``VOLUMES`` for each change of its image."""
+    changes = {
+        "rotation by 10°": rotate_scan,
+        "40% bias field": add_bias_field,
+        "3% more noise": add_noise,
+        **{f"gamma {gamma}": partial(apply_gamma, gamma) for gamma in (0.7, 1.5)},
+        "loss of 2% of GM": partial(thin_cortex, 0.02),
+    }
+    scan, rows = nb.load(DEMO_HEAD), []
+    baseline = segment(scan)
+    for name, change_scan in changes.items():
+        result = segment(change_scan(scan, baseline))
+        percents = (100 * (result.volumes[key] / baseline.volumes[key] - 1) for key in VOLUMES)
+        rows.append([name, *percents, result.verdict])
+    return format_markdown_table(["Change", *(f"{key}, %" for key in VOLUMES), "Verdict"], rows)

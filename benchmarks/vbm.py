@@ -9,7 +9,7 @@ import nibabel as nb
 import numpy as np
 import pandas as pd
 from atrophy import hash_image, read_map, segment_cached, simulate_visit, thin_gm
-from cases import format_markdown_table
+from cases import compute_dice, format_markdown_table
 from nilearn import plotting
 from nilearn.glm import threshold_stats_img
 from nilearn.glm.second_level import SecondLevelModel
@@ -70,7 +70,7 @@ def measure_rescans(results: list[Segmentation], prefix: str) -> list[float]:
     template_gm = nb.load(f"{prefix}_label-GM_probseg.nii.gz").get_fdata()
     expected = template_gm > template_gm.max() / 2
     masks = [scan["gm"].get_fdata() > 0.5 for scan in maps]
-    dice = np.mean([2 * (m & expected).sum() / (m.sum() + expected.sum()) for m in masks])
+    dice = np.mean([compute_dice(mask, expected) for mask in masks])
     return [*np.percentile(percents, [50, 95]), dice, np.mean(seconds)]
 
 

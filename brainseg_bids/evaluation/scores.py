@@ -50,7 +50,7 @@ def compute_overlap_scores(counts: np.ndarray, tissues: Sequence[Tissue]) -> dic
 
     An undefined score is NaN.
     """
-    rows = {tissue.name: _compute_tissue_scores(counts, tissue) for tissue in tissues}
+    rows = {tissue.name: compute_label_scores(counts, tissue) for tissue in tissues}
     overall = _average_scores(list(rows.values()))
     is_scored = np.isin(np.arange(len(counts)), tissues)
     is_misclassified = (is_scored[:, None] | is_scored) & ~np.eye(len(counts), dtype=bool)
@@ -58,9 +58,10 @@ def compute_overlap_scores(counts: np.ndarray, tissues: Sequence[Tissue]) -> dic
     return rows | {OVERALL: overall}
 
 
-def _compute_tissue_scores(counts: np.ndarray, tissue: Tissue) -> Scores:
-    tp = np.float64(counts[tissue, tissue])
-    fp, fn = counts[:, tissue].sum() - tp, counts[tissue].sum() - tp
+def compute_label_scores(counts: np.ndarray, label: int) -> Scores:
+    """Return the scores of one ``label`` of the confusion matrix ``counts``."""
+    tp = np.float64(counts[label, label])
+    fp, fn = counts[:, label].sum() - tp, counts[label].sum() - tp
     tn = counts.sum() - tp - fp - fn
     with np.errstate(divide="ignore", invalid="ignore"):
         return {
