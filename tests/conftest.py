@@ -49,5 +49,5 @@ def study(head, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def anatomy(result):
-    """An ideal head whose true fractions are known, drawn from the small head's regions."""
+    """The snapshot phantom: its true fractions come from our own result for the small head."""
     return Anatomy.from_labels(result.regions)

@@ -1,4 +1,7 @@
-"""Compatibility with earlier releases: public names, stored files and the demo head's volumes."""
+"""Compatibility with earlier releases: public names, stored files and the demo head's volumes.
+
+Every expected value is a snapshot of this package's own output. It detects a change, not an error.
+"""
 
 import json
 import tarfile
@@ -20,10 +23,10 @@ from tests.helpers import read_rows
 from tests.public_names import collect_public_names
 
 DATA_DIRECTORY = Path(__file__).parent / "data"
-SNAPSHOT = json.loads((DATA_DIRECTORY / "public_names_0.1.0.json").read_text())
-STORED_VOLUMES = {"gm_ml": 529.742, "wm_ml": 372.762, "csf_ml": 200.489}
+NAMES_SNAPSHOT = json.loads((DATA_DIRECTORY / "public_names_0.1.0.json").read_text())
+STORED_VOLUMES_SNAPSHOT = {"gm_ml": 529.742, "wm_ml": 372.762, "csf_ml": 200.489}
 # Of the current algorithm version. A change of these needs a new version
-DEMO_VOLUMES = {"GM": 939.434, "WM": 633.639, "CSF": 381.357, "Intracranial": 1954.43}
+DEMO_VOLUMES_SNAPSHOT = {"GM": 939.434, "WM": 633.639, "CSF": 381.357, "Intracranial": 1954.43}
 
 
 @pytest.fixture
@@ -42,14 +45,14 @@ def read_anat_files(root):
 
 
 def assert_has_released_columns(path, table_name):
-    assert set(SNAPSHOT["columns"][table_name]) <= set(read_rows(path)[0])
+    assert set(NAMES_SNAPSHOT["columns"][table_name]) <= set(read_rows(path)[0])
 
 
 def test_every_released_name_exists():
     actual = collect_public_names()
     missing = [
         (group, name)
-        for group, names in SNAPSHOT["names"].items()
+        for group, names in NAMES_SNAPSHOT["names"].items()
         for name in names
         if name not in actual.get(group, ())
     ]
@@ -60,18 +63,20 @@ def test_every_released_name_exists():
     ]
 
 
-def test_group_level_reads_stored_derivatives(stored_study):
+def test_group_table_of_format_1_matches_snapshot(stored_study):
     table_path, page_path = stored_study / "out/group_volumes.tsv", stored_study / "out/group.html"
     table_path.unlink()
     page_path.unlink()
     assert run_level(stored_study, "group") == 0
     (row,) = read_rows(table_path)
-    assert {name: float(row[name]) for name in STORED_VOLUMES} == STORED_VOLUMES
+    assert {name: float(row[name]) for name in STORED_VOLUMES_SNAPSHOT} == STORED_VOLUMES_SNAPSHOT
     # Users' exported ratings are joined on the result hash
     assert (row["recipe"], row["result"]) == ("h2f92afef42bd", "hd0ef11ed74ae")
     assert_has_released_columns(table_path, "group_volumes.tsv")
     # The page's script writes the header of the ratings export
-    assert json.dumps(SNAPSHOT["columns"]["ratings"]).removesuffix("]") in page_path.read_text()
+    assert (
+        json.dumps(NAMES_SNAPSHOT["columns"]["ratings"]).removesuffix("]") in page_path.read_text()
+    )
 
 
 def test_reports_only_reads_stored_derivatives(stored_study):
@@ -127,7 +132,7 @@ def format_2_study(tmp_path):
     return tmp_path
 
 
-def test_every_group_table_of_format_2_keeps_its_cells(format_2_study):
+def test_every_group_table_of_format_2_matches_snapshot(format_2_study):
     expected = {path: read_rows(path) for path in format_2_study.glob("out/group_*.tsv")}
     assert len(expected) == 6
     for path in expected:
@@ -138,7 +143,7 @@ def test_every_group_table_of_format_2_keeps_its_cells(format_2_study):
         assert actual == rows, path.name
 
 
-def test_a_comparison_of_format_2_keeps_its_change_without_an_age(format_2_study):
+def test_change_of_format_2_matches_snapshot_without_an_age(format_2_study):
     (expected,) = read_rows(format_2_study / "out/group_change.tsv")
     (format_2_study / "bids/participants.tsv").unlink()
     assert run_level(format_2_study, "group") == 0
@@ -166,7 +171,7 @@ def test_evaluate_keeps_released_columns(stored_study):
     assert_has_released_columns(stored_study / "scores.tsv", "evaluate")
 
 
-def test_stored_model_gives_released_output(monkeypatch):
+def test_format_1_model_matches_snapshot(monkeypatch):
     network = Network(DATA_DIRECTORY / "tissue_format1.onnx", "tissue", 1)
     with np.load(DATA_DIRECTORY / "tissue_format1_output.npz") as stored:
         monkeypatch.setattr(ModelSpec, "compute_position", lambda *_: stored["position"])
@@ -175,7 +180,7 @@ def test_stored_model_gives_released_output(monkeypatch):
         np.testing.assert_allclose(actual.astype(int), stored["probabilities"], atol=1)
 
 
-def test_stored_format_2_model_gives_released_output_with_its_own_odds():
+def test_format_2_model_matches_snapshot_with_its_own_odds():
     network = Network(DATA_DIRECTORY / "tissue_format2.onnx", "tissue", 1)
     assert network.spec.structure_odds["hippocampus"] == 0.2
     with np.load(DATA_DIRECTORY / "tissue_format2_output.npz") as stored:
@@ -192,6 +197,6 @@ def test_label_tables_keep_released_columns(study):
 
 
 @pytest.mark.slow
-def test_demo_head_volumes(demo_result):
-    actual = {name: demo_result.volumes[name] for name in DEMO_VOLUMES}
-    assert actual == pytest.approx(DEMO_VOLUMES, abs=0.1)
+def test_demo_head_volumes_match_snapshot(demo_result):
+    actual = {name: demo_result.volumes[name] for name in DEMO_VOLUMES_SNAPSHOT}
+    assert actual == pytest.approx(DEMO_VOLUMES_SNAPSHOT, abs=0.1)

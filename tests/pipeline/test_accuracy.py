@@ -1,7 +1,7 @@
 """Accuracy on seeded phantoms.
 
-The ``phantom`` fixture is drawn from the default method's own output, so it tests recovery from
-noise and bias only. The last test has an independent truth.
+The ``phantom`` fixture is drawn from a snapshot of the default method's output, so it tests
+recovery from noise and bias only. The last test has an independent truth.
 """
 
 import nibabel as nb
@@ -33,7 +33,7 @@ def phantom_result(phantom):
 @pytest.mark.parametrize(
     ("tissue", "min_dice"), [(Tissue.GM, 0.97), (Tissue.WM, 0.97), (Tissue.CSF, 0.9)]
 )
-def test_labels(tissue, min_dice, phantom_result, phantom):
+def test_labels_of_the_snapshot_phantom(tissue, min_dice, phantom_result, phantom):
     ranked = np.sort(load_voxels(phantom.fractions), axis=-1)
     is_unambiguous = (ranked[..., 2] > ranked[..., 1]) | (ranked[..., 2] == 0)
     labels, expected = (
@@ -45,7 +45,7 @@ def test_labels(tissue, min_dice, phantom_result, phantom):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("tissue", [Tissue.GM, Tissue.WM])
-def test_fractions_and_volumes(tissue, phantom_result, phantom):
+def test_fractions_and_volumes_of_the_snapshot_phantom(tissue, phantom_result, phantom):
     expected = load_voxels(phantom.fractions)[..., tissue - 1]
     errors = (load_voxels(phantom_result.probseg[tissue.name]) - expected)[
         load_voxels(phantom.mask) > 0
@@ -55,7 +55,7 @@ def test_fractions_and_volumes(tissue, phantom_result, phantom):
 
 
 @pytest.mark.slow
-def test_mask_and_bias_field(phantom_result, phantom):
+def test_mask_and_bias_field_of_the_snapshot_phantom(phantom_result, phantom):
     assert compute_dice(load_voxels(phantom_result.mask) > 0, load_voxels(phantom.mask) > 0) > 0.98
     brain = np.isin(load_voxels(phantom.dseg), (Tissue.GM, Tissue.WM))
     ratio = load_voxels(phantom_result.biasfield)[brain] / load_voxels(phantom.fields["T1w"])[brain]

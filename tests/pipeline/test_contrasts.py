@@ -26,7 +26,7 @@ def compute_error_rate(actual, phantom):
 
 
 @pytest.mark.slow
-def test_a_moved_t2w_on_another_grid_lowers_the_error(phantom, t1w_result):
+def test_a_moved_t2w_on_another_grid_lowers_the_error_in_the_snapshot_phantom(phantom, t1w_result):
     t2w = phantom.scans["T2w"].as_reoriented([[1, -1], [2, 1], [0, -1]])
     rotation = Rotation.from_rotvec([2, -2, 1], degrees=True).as_matrix()
     moved = nb.Nifti1Image(

@@ -108,7 +108,7 @@ def test_the_second_inversion_silences_the_air(head, result, tmp_path):
 
 
 @pytest.mark.slow
-def test_half_millimetre_voxels(anatomy):
+def test_half_millimeter_voxels_of_the_snapshot_phantom(anatomy):
     phantom = anatomy.simulate_scan()
     scan = phantom.scans["T1w"]
     fine = load_voxels(scan).repeat(2, 0).repeat(2, 1).repeat(2, 2)

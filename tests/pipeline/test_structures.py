@@ -160,7 +160,7 @@ def test_a_healthy_flair_has_hardly_any_lesion(anatomy):
 
 
 @pytest.mark.slow
-def test_a_t2w_alone_gives_the_true_tissues(anatomy):
+def test_a_t2w_alone_gives_the_tissues_of_the_snapshot_phantom(anatomy):
     phantom = anatomy.simulate_scan()
     actual = segment(phantom.scans["T2w"], contrast="T2w")
     assert actual.facts["Contrast"] == "T2w"
