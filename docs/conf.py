@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from importlib import import_module
+from math import inf
 from typing import Any
 
 from brainseg_bids import __version__, interfaces
@@ -12,13 +13,23 @@ from brainseg_bids.derivatives.sidecar import Sidecar
 from brainseg_bids.derivatives.tables import VOLUME_COLUMNS
 from brainseg_bids.group import tables as group_table
 from brainseg_bids.group.columns import Columns, build_metric_columns
+from brainseg_bids.group.outliers import OUTLIER_RULES, STRUCTURE_OUTLIER_RULES
 from brainseg_bids.group.study import Study
+from brainseg_bids.image import headers, intensity_checks, reading, slice_checks
 from brainseg_bids.interfaces.specs import MethodInputSpec
 from brainseg_bids.limits import LIMITS, Limit, get_limits
+from brainseg_bids.morphometry.cortex import _MAX_EFFECTIVE_VOXEL_SIZE_MM
 from brainseg_bids.morphometry.regions import CORTICAL_REGIONS
 from brainseg_bids.outputs.lesions.files import LESION_TOTALS
 from brainseg_bids.outputs.spaces.output import REGISTRATION_METRICS
+from brainseg_bids.pipeline import contrast_check, head_pose
 from brainseg_bids.pipeline.metadata import METADATA_KEYS, Metadata
+from brainseg_bids.pipeline.stages import (
+    align_contrasts,
+    check_plausibility,
+    conform,
+    measure_volumes,
+)
 from brainseg_bids.qc.definitions import QUALITY_METRICS
 from brainseg_bids.settings import PRIMARY_CONTRASTS
 
@@ -101,10 +112,12 @@ def format_interface_reference(name: str) -> str:
     return "\n".join([f"## {name}\n\n{summary}\n\n| | Trait | |\n|---|---|---|", *rows])
 
 
-def format_table(headings: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
-    """Format a Markdown table whose first column holds identifiers."""
+def format_table(
+    headings: Iterable[str], rows: Iterable[Iterable[str]], *, has_identifiers: bool = True
+) -> str:
+    """Format a Markdown table. With ``has_identifiers``, its first column is set as code."""
     headings = list(headings)
-    body = ([f"`{name}`", *cells] for name, *cells in rows)
+    body = ([f"`{name}`" if has_identifiers else name, *cells] for name, *cells in rows)
     lines = [headings, ["---"] * len(headings), *body]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
@@ -145,6 +158,68 @@ def format_contrast_limits() -> str:
     return format_table(("Name", *PRIMARY_CONTRASTS), rows)
 
 
+def format_warning_limits() -> str:
+    rows = (
+        (name, limit.format_range(), limit.warning.format("…"))
+        for name, limit in LIMITS.items()
+        if name not in QUALITY_METRICS
+    )
+    return format_table(("Name", "Expected", "Warning"), rows)
+
+
+def format_input_limits() -> str:
+    refusals = {
+        "Voxel count": f"at most {reading.MAX_VOXELS:,}",
+        "Field of view": f"at most {reading.MAX_EXTENT_MM} mm",
+        "Thickness of the slab": f"at least {conform.MIN_SLAB_THICKNESS_MM} mm",
+        "Slice thickness": f"at most {conform.MAX_SLICE_THICKNESS_MM} mm",
+        "Coverage of a further contrast": f"at least {align_contrasts._MIN_COVERAGE:.0%}",
+        "Correlation of its gyri with the T1w's, unless their mutual information peaks": (
+            f"at least {align_contrasts._MIN_DETAIL_CORRELATION}"
+        ),
+    }
+    warnings = {
+        "Voxel size": LIMITS["spacing_x"].format_range(),
+        "`EffectiveVoxelSize`": LIMITS["effective_voxel_size"].format_range(),
+        "Difference of the two voxel sizes": f"at most {headers.MAX_SCALE_DIFFERENCE:.0%}",
+        "Offset of a head": f"at most {intensity_checks.MAX_HEAD_FLOOR:.0%}",
+        "Offset of a stripped T1w": f"at most {intensity_checks.MAX_STRIPPED_T1W_FLOOR:.0%}",
+        "Saturated voxels": f"at most {intensity_checks.MAX_SATURATED_FRACTION:.0%}",
+        "Overflowed voxels": f"at most {intensity_checks.MAX_WRAPPED_FRACTION:.1%}",
+        "Difference of adjacent slices, over that of nearby pairs": (
+            f"at most {slice_checks.MAX_DIFFERENCE_RATIO}"
+        ),
+        "Tissue at the image's edge, or WM beside zeros": (
+            f"at most {measure_volumes._MAX_CUT_AREA_MM2} mm²"
+        ),
+        "Tissue in one plane beside zeros": f"at most {check_plausibility.MAX_FLAT_AREA_MM2} mm²",
+        "Rotation of the head": f"at most {head_pose.MAX_ROTATION_DEGREES}°",
+    }
+    thickness = {"`EffectiveVoxelSize`": f"at most {_MAX_EFFECTIVE_VOXEL_SIZE_MM} mm"}
+    outcomes = {"refused": refusals, '"check"': warnings, "no cortical thickness": thickness}
+    rows = ((*row, outcome) for outcome, limits in outcomes.items() for row in limits.items())
+    return format_table(("Measure", "Expected", "Otherwise"), rows, has_identifiers=False)
+
+
+def format_contrast_ratios() -> str:
+    rows = (
+        (contrast, *(Limit(low or -inf, high).format_range() for low, high in ranges))
+        for contrast, ranges in contrast_check._RANGES.items()
+    )
+    return format_table(("Contrast", "GM over WM", "Ventricular CSF over WM"), rows)
+
+
+def format_outlier_rules() -> str:
+    (structure_rule,) = set(STRUCTURE_OUTLIER_RULES.values())
+    rows = (
+        (name, f"{ratio:.0%}" if ratio else "", f"{difference:g}" if difference else "")
+        for name, (ratio, difference, _) in (
+            OUTLIER_RULES | {"<structure>_ml": structure_rule}
+        ).items()
+    )
+    return format_table(("Column", "Smallest relative difference", "Smallest difference"), rows)
+
+
 def build_reference_formatters() -> dict[str, Callable[[], str]]:
     """Return the function that formats each ``<!-- reference: NAME -->``."""
     # These columns read the study only for their cells, so it needs no data
@@ -176,6 +251,10 @@ def build_reference_formatters() -> dict[str, Callable[[], str]]:
             ),
         ),
         "contrast_limits": format_contrast_limits,
+        "warning_limits": format_warning_limits,
+        "input_limits": format_input_limits,
+        "contrast_ratios": format_contrast_ratios,
+        "outlier_rules": format_outlier_rules,
     }
 
 
