@@ -117,7 +117,7 @@ _MAJI_ROWS = {
 }
 
 _PEERS = {name: partial(run_peer, name, list(CLASSIFIERS)) for name in CLASSIFIERS}
-_SAMPLE = "manual1003|manual1125|head04|n3f0|n7f0|n3f80|n9f40"
+_SAMPLE = "manual1125|n3f0|n7f0|n3f80"
 _format_jaccard = partial(format_by_condition, "jaccard")
 TISSUE_TABLES = {
     "tissues": TissueTable(
@@ -125,7 +125,9 @@ TISSUE_TABLES = {
         "",
         format_measures,
     ),
-    "ablation": TissueTable(_MAIN_ROWS | _ABLATIONS, _SAMPLE, format_ablation),
+    "ablation": TissueTable(
+        _MAIN_ROWS | _ABLATIONS, f"{_SAMPLE}|manual1003|head04", format_ablation
+    ),
     "methods": TissueTable(_MAIN_ROWS | _OTHER_METHODS, _SAMPLE, _format_jaccard),
     "variants": TissueTable(
         {"rough-fuzzy": _MAIN_ROWS["rough-fuzzy"], **_MAJI_ROWS},
