@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -41,9 +40,8 @@ def format_measures(table: ScoreTable) -> str:
 
 def format_ablation(table: ScoreTable) -> str:
     columns = [
-        *(("manual", measure) for measure in ("dice", "deep_gray_recall", "rescan_%")),
+        *(("manual", measure) for measure in ("dice", "deep_gray_recall")),
         *(("phantom", measure) for measure in ("dice", "fraction_rmse", "volume_error_%_GM")),
-        ("head", "dice"),
     ]
     rows = [
         [row, *(groups.get(group, {}).get(measure) for group, measure in columns)]
@@ -83,13 +81,12 @@ _ABLATIONS = {
     "with a T2w": Variant(has_t2w=True),
 }
 _CONFIDENCE_ROWS = {
-    f"{rule}, γ={gamma}, ς={varsigma}": Variant(
-        changes=changes | {"gamma": gamma, "varsigma": varsigma}
-    )
-    for (rule, changes), (gamma, varsigma) in product(
-        [("Zhu's rule", _ZHU_RULE), ("our rule", {})],
-        [(10, 0.5), (10, 0.7), (10, 0.9), (10, 0.95), (5, 0.9), (20, 0.9)],
-    )
+    "Zhu's rule": _MAIN_ROWS["Zhu's rule"],
+    **{
+        f"{name}={value}": Variant(changes=_ZHU_RULE | {name: value})
+        for name, values in (("varsigma", (0.5, 0.7, 0.95)), ("gamma", (5, 20)))
+        for value in values
+    },
 }
 
 _MAJI_MASK = {"mask_form": "slices", "mask_grid_mm": 1, "outline": "threshold", "opening_mm": 13}
@@ -98,8 +95,6 @@ _MAJI_BANDS = {"wavelet_form": "slices", "bands": "last"}
 _MAJI_CHANGES = {
     "levels=2": {},
     "M1, gray values": {"features": "grey"},
-    "M2, no mask": {"mask": "none", "clusters": 4},
-    "M3, the network's mask": {"mask": "network"},
     "M4, no selection": {"selection": "none"},
     "M5, mutual information": {"selection": "mutual-information"},
     "M6, hard c-means": {"clustering": "hcm"},
@@ -107,17 +102,22 @@ _MAJI_CHANGES = {
     "M8, rough-fuzzy c-means": {"clustering": "rfcm"},
     "levels=3": {"levels": 3},
     **{f"Maji's bands, levels={count}": _MAJI_BANDS | {"levels": count} for count in (1, 2)},
-    "Maji's mask": _MAJI_MASK,
     "eta=updated": {"eta": "updated"},
     "csf_ceiling=0": {"csf_ceiling": 0},
 }
-_MAJI_ROWS = {
-    name: Variant("rough-fuzzy", {"levels": 2} | changes, needs_skull="mask" in name)
-    for name, changes in _MAJI_CHANGES.items()
+_MAJI_MASKS = {
+    "levels=2": {},
+    "M2, no mask": {"mask": "none", "clusters": 4},
+    "M3, the network's mask": {"mask": "network"},
+    "Maji's mask": _MAJI_MASK,
 }
+_MAJI_ROWS, _MAJI_MASK_ROWS = (
+    {name: Variant("rough-fuzzy", {"levels": 2} | changes) for name, changes in rows.items()}
+    for rows in (_MAJI_CHANGES, _MAJI_MASKS)
+)
 
 _PEERS = {name: partial(run_peer, name, list(CLASSIFIERS)) for name in CLASSIFIERS}
-_SAMPLE = "manual1125|n3f0|n7f0|n3f80"
+_SAMPLE = "manual1125|n7f0|n3f80"
 _format_jaccard = partial(format_by_condition, "jaccard")
 TISSUE_TABLES = {
     "tissues": TissueTable(
@@ -125,14 +125,13 @@ TISSUE_TABLES = {
         "",
         format_measures,
     ),
-    "ablation": TissueTable(
-        _MAIN_ROWS | _ABLATIONS, f"{_SAMPLE}|manual1003|head04", format_ablation
-    ),
+    "ablation": TissueTable(_MAIN_ROWS | _ABLATIONS, _SAMPLE, format_ablation),
     "methods": TissueTable(_MAIN_ROWS | _OTHER_METHODS, _SAMPLE, _format_jaccard),
     "variants": TissueTable(
         {"rough-fuzzy": _MAIN_ROWS["rough-fuzzy"], **_MAJI_ROWS},
-        "manual1125|head04|n7f0",
+        "manual1125|n7f0",
         _format_jaccard,
     ),
+    "masks": TissueTable(_MAJI_MASK_ROWS, "head04", _format_jaccard),
     "confidence": TissueTable(_CONFIDENCE_ROWS, "n3f80", partial(format_by_condition, "mcr_%")),
 }

@@ -47,13 +47,12 @@ class Variant(NamedTuple):
     method: str = DEFAULT_METHOD
     changes: dict[str, Any] | None = None
     has_t2w: bool = False
-    needs_skull: bool = False
 
     def __call__(self, trial: Trial) -> Result | None:
         """Segment the case. Return None if the variant does not apply to it."""
         case = trial.case
         inputs = {"t2w": case.t1w.with_name(f"{case.name}_T2w.nii.gz")} if self.has_t2w else {}
-        if (self.needs_skull and case.stripped) or not all(map(Path.exists, inputs.values())):
+        if not all(map(Path.exists, inputs.values())):
             return None
         settings = resolve_settings(self.method, self.changes, supplied=frozenset(inputs))
         values = {"t1w": case.t1w, "settings": settings, "threads": get_available_cpu_count()}
