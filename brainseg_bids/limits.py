@@ -50,7 +50,8 @@ MIN_JACOBIAN = 0.02
 REGISTRATION_RANGES = {
     "correlation": Limit(MIN_TEMPLATE_CORRELATION, inf, "{:.2f}"),
     "min_jacobian": Limit(MIN_JACOBIAN, inf, "{:.2g}"),
-    **dict.fromkeys(("gm_kept", "wm_kept"), Limit(0.99, 1.01, "{:.1%}")),
+    # 1 but for the sampling error, which was at most 0.21% in eight real heads at 2 mm
+    **dict.fromkeys(("gm_kept", "wm_kept"), Limit(0.995, 1.005, "{:.1%}")),
 }
 
 _VOXEL_SIZE = Limit(
