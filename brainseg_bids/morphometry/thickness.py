@@ -50,8 +50,8 @@ def check_grid(grid: Grid) -> ThicknessUnavailable | None:
         return ThicknessUnavailable(
             "sheared_grid",
             "Cortical thickness needs perpendicular voxel axes, but the affine is sheared by "
-            f"{format_exceeding(angle, max_angle, '.2f')} degrees "
-            f"(limit {max_angle:.2f}).",
+            f"{format_exceeding(angle, max_angle, '.1f')} degrees "
+            f"(limit {max_angle:.1f}).",
         )
     return None
 
