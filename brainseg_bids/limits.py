@@ -192,6 +192,9 @@ LIMITS = {
         "The registration to fsaverage, and so the parcels, may be wrong: the sulcal depth "
         "correlates with fsaverage's at {}",
     ),
+    "spike_area_mm2": Limit(
+        -inf, 500, "{:.0f}", "Dura, vessels or cavities form spikes of {} mm² in the white surface"
+    ),
     "unmeasured_fraction": Limit(
         -inf, 0.03, "{:.1%}", "Cortex is missing or in a lesion: {} of the surface has no thickness"
     ),

@@ -47,6 +47,9 @@ def extract_hemisphere(maps: Mapping[str, Image], parcels: Image, side: str) -> 
     tissue = np.maximum((wm + gm) * is_near, is_inner, dtype=np.float32)
     is_cortex = (labels == cerebral_labels[1]) & ~is_inner & (parcel_labels > 0)
     classes = np.where(is_cortex, parcel_labels - PARCEL_OFFSETS[side], 0).astype(np.uint8)
+    # As in fsaverage, the medial wall passes around these two. Their layer next to the cortex stays
+    # inside, in place of the white matter there, which is often too thin to be seen
+    is_removable = find_labels(labels, select_labels("hippocampus", "amygdala", side=side))
 
     working = canonical.rescale(1.0)
 
@@ -55,10 +58,12 @@ def extract_hemisphere(maps: Mapping[str, Image], parcels: Image, side: str) -> 
         return np.ascontiguousarray(np.pad(volume, MARGIN_VOXELS))
 
     padded = working.crop(np.full(3, -MARGIN_VOXELS), np.add(working.shape, MARGIN_VOXELS))
+    classes = resample_to_working(classes, 0)
     return HemisphereVolumes(
         resample_to_working(inner, 3).clip(0, 1),
         resample_to_working(tissue, 3).clip(0, 1),
-        resample_to_working(classes, 0),
+        classes,
+        resample_to_working(is_removable, 0) & ~dilate_mask(classes > 0, 2),
         resample_to_working(lesion, 0),
         padded.affine,
     )

@@ -5,4 +5,4 @@ Vertices have shape (vertex, 3), and faces run counterclockwise when seen from o
 """
 
 # Stored surfaces of another version are computed again
-SURFACES_VERSION = 1
+SURFACES_VERSION = 2

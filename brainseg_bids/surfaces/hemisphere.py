@@ -9,10 +9,14 @@ from nibabel.affines import apply_affine
 
 from brainseg_bids.image.morphology import dilate_mask
 from brainseg_bids.surfaces.hierarchy import build_hierarchy
-from brainseg_bids.surfaces.inflation import inflate_surface
+from brainseg_bids.surfaces.inflation import inflate_surface, measure_spike_area
 from brainseg_bids.surfaces.intersections import find_intersecting_faces
 from brainseg_bids.surfaces.mesh import Mesh
-from brainseg_bids.surfaces.parcellation import find_covered_vertices, fuse_parcels, sample_parcels
+from brainseg_bids.surfaces.parcellation import (
+    find_covered_vertices,
+    label_vertices,
+    sample_parcels,
+)
 from brainseg_bids.surfaces.placement import place_pial_surface, place_white_surface, sample_nearest
 from brainseg_bids.surfaces.registration import Features, register_sphere
 from brainseg_bids.surfaces.search import SphereLocator
@@ -33,6 +37,8 @@ class HemisphereVolumes(NamedTuple):
         The fraction of each voxel that is inside the white surface, and inside the pial surface.
     parcels
         Rough parcels from 1 to 35 in the cortex, and 0 elsewhere.
+    removable
+        The part of ``inner`` that the white surface excludes as far as its topology allows.
     lesion
         Where the tissue is unknown, so that no thickness is measured.
     affine : (4, 4)
@@ -42,6 +48,7 @@ class HemisphereVolumes(NamedTuple):
     inner: np.ndarray
     tissue: np.ndarray
     parcels: np.ndarray
+    removable: np.ndarray
     lesion: np.ndarray
     affine: np.ndarray
 
@@ -105,15 +112,15 @@ def reconstruct_hemisphere(
     volumes: HemisphereVolumes, template: Template
 ) -> tuple[Hemisphere, dict[str, float]]:
     """Return the surfaces, and the statistics that describe their quality."""
-    white = place_white_surface(volumes.inner)
+    white = place_white_surface(volumes.inner, volumes.removable)
     mesh = white.mesh
     inflated, depth = inflate_surface(mesh, white.vertices)
-    curvature = mesh.compute_curvature(white.vertices)
+    curvature, areas = mesh.compute_curvature(white.vertices), mesh.compute_areas(white.vertices)
     sampled = sample_parcels(mesh, white.vertices, volumes.parcels)
     embedding = register_sphere(
         build_hierarchy(mesh, inflated),
         inflated,
-        mesh.compute_areas(white.vertices),
+        areas,
         Features(depth, curvature, sampled),
         template,
     )
@@ -122,11 +129,12 @@ def reconstruct_hemisphere(
     del embedding
     location = SphereLocator(template.sphere, template.mesh.faces).locate(sphere)
     priors = location.interpolate(template.mesh.faces, template.priors)
-    parcels = fuse_parcels(mesh, sampled, priors)
+    is_covered = find_covered_vertices(mesh, sampled)
+    parcels = label_vertices(mesh, is_covered, priors)
     del priors
     is_cortex = parcels > 0
-    pial = place_pial_surface(white, volumes.tissue, is_cortex)
-    is_measured = is_cortex & find_covered_vertices(mesh, sampled)
+    pial = place_pial_surface(white, volumes.tissue * (white.mask | ~volumes.removable), is_cortex)
+    is_measured = is_cortex & is_covered
     near_lesion = dilate_mask(volumes.lesion, 1)
     for surface in white.vertices, pial:
         is_measured &= ~sample_nearest(near_lesion, surface)
@@ -152,5 +160,6 @@ def reconstruct_hemisphere(
         "intersecting_fraction": float(is_crossing.mean()),
         "inverted_face_count": count_inverted_faces(mesh, hemisphere.sphere),
         "depth_correlation": float(np.corrcoef(depth[is_cortex], expected_depth[is_cortex])[0, 1]),
+        "spike_area_mm2": measure_spike_area(mesh, areas, inflated, is_cortex),
         "unmeasured_fraction": float(1 - is_measured[is_cortex].mean()),
     }

@@ -2,22 +2,17 @@
 
 import numpy as np
 
-from brainseg_bids.surfaces.kernels import (
-    add_scaled,
-    compile_kernel,
-    dot,
-    get_vector,
-    set_vector,
-    subtract,
-)
+from brainseg_bids.surfaces.kernels import compile_kernel
 from brainseg_bids.surfaces.mesh import Mesh, dot_rows
 
 _ROUND_COUNT = 14
 # In a round, the normals stay the same
 _STEP_COUNT = 5
-_MOMENTUM = 0.9
+_MOMENTUM = np.float32(0.9)
 # Of the springs that restore the edges' lengths, relative to those that smooth
-_STIFFNESS = 0.5
+_STIFFNESS = np.float32(0.5)
+# Inflation shrinks 99% of a normal surface by a factor of under 5
+_MIN_SPIKE_SHRINKAGE = 10
 
 
 def inflate_surface(mesh: Mesh, vertices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -32,36 +27,64 @@ def inflate_surface(mesh: Mesh, vertices: np.ndarray) -> tuple[np.ndarray, np.nd
     """
     center, area = vertices.mean(axis=0, dtype=float), mesh.compute_areas(vertices).sum(dtype=float)
     points = np.ascontiguousarray(vertices - center, np.float32)
-    edges = points[mesh.corners[:, 0]] - np.repeat(points, np.diff(mesh.offsets), axis=0)
-    lengths = np.sqrt(dot_rows(edges, edges))
+    starts = np.repeat(np.arange(len(points), dtype=np.uint32), np.diff(mesh.offsets))
+    ends = mesh.corners[:, 0].astype(np.uint32)
+    starts, ends = starts[starts < ends], ends[starts < ends]
+    edges = points[ends] - points[starts]
+    squared_lengths, inverse_masses = (
+        dot_rows(edges, edges),
+        np.float32(0.9 / np.diff(mesh.offsets)),
+    )
     velocities, depth = np.zeros_like(points), np.zeros(len(points), np.float32)
     for _ in range(_ROUND_COUNT):
-        normals, previous = mesh.compute_normals(points), points.copy()
-        _advance(points, velocities, lengths, mesh.offsets, mesh.corners)
+        normals, areas = mesh.measure_vertices(points)
+        points *= np.float32(np.sqrt(area / areas.sum(dtype=float)))
+        previous = points.copy()
+        _advance(points, velocities, inverse_masses, starts, ends, squared_lengths)
         depth += dot_rows(points - previous, normals)
-        points *= np.float32(np.sqrt(area / mesh.compute_areas(points).sum(dtype=float)))
+    points *= np.float32(np.sqrt(area / mesh.compute_areas(points).sum(dtype=float)))
     points += center - points.mean(axis=0, dtype=float)
     return points, depth - depth.mean()
+
+
+def measure_shrinkage(mesh: Mesh, areas: np.ndarray, inflated: np.ndarray) -> np.ndarray:
+    """Return the local ratio of the vertex ``areas`` to those of the surface ``inflated``."""
+    sums = mesh.smooth_values(np.column_stack([areas, mesh.compute_areas(inflated)]), 10)
+    return sums[:, 0] / sums[:, 1]
+
+
+def measure_spike_area(
+    mesh: Mesh, areas: np.ndarray, inflated: np.ndarray, is_cortex: np.ndarray
+) -> float:
+    """Sum ``areas`` over the spikes and pockets of the cortex, which collapse in ``inflated``."""
+    is_spike = measure_shrinkage(mesh, areas, inflated) > _MIN_SPIKE_SHRINKAGE
+    return float(areas[is_cortex & is_spike].sum())
 
 
 @compile_kernel
 def _advance(
     points: np.ndarray,
     velocities: np.ndarray,
-    lengths: np.ndarray,
-    offsets: np.ndarray,
-    corners: np.ndarray,
+    inverse_masses: np.ndarray,
+    starts: np.ndarray,
+    ends: np.ndarray,
+    squared_lengths: np.ndarray,
 ) -> None:
+    forces = np.zeros(points.shape, np.float32)
     for _ in range(_STEP_COUNT):
-        for vertex in range(len(points)):
-            center, force = get_vector(points, vertex), (0.0, 0.0, 0.0)
-            for row in range(offsets[vertex], offsets[vertex + 1]):
-                edge = subtract(get_vector(points, corners[row, 0]), center)
-                square, rest = dot(edge, edge), lengths[row] * lengths[row]
-                force = add_scaled(force, 1 + _STIFFNESS * (square - rest) / (square + rest), edge)
-            factor = 0.9 / (offsets[vertex + 1] - offsets[vertex])
-            velocity = add_scaled((0.0, 0.0, 0.0), _MOMENTUM, get_vector(velocities, vertex))
-            set_vector(velocities, vertex, add_scaled(velocity, factor, force))
+        for edge in range(len(starts)):
+            a, b, rest = starts[edge], ends[edge], squared_lengths[edge]
+            x, y = points[b, 0] - points[a, 0], points[b, 1] - points[a, 1]
+            z = points[b, 2] - points[a, 2]
+            square = x * x + y * y + z * z
+            tension = np.float32(1) + _STIFFNESS * (square - rest) / (square + rest)
+            x, y, z = tension * x, tension * y, tension * z
+            forces[a, 0], forces[b, 0] = forces[a, 0] + x, forces[b, 0] - x
+            forces[a, 1], forces[b, 1] = forces[a, 1] + y, forces[b, 1] - y
+            forces[a, 2], forces[b, 2] = forces[a, 2] + z, forces[b, 2] - z
         for vertex in range(len(points)):
             for axis in range(3):
+                change = inverse_masses[vertex] * forces[vertex, axis]
+                velocities[vertex, axis] = _MOMENTUM * velocities[vertex, axis] + change
                 points[vertex, axis] += velocities[vertex, axis]
+                forces[vertex, axis] = 0

@@ -1,9 +1,9 @@
 """Finding and removing the self-intersections of a surface."""
 
 import numpy as np
-from scipy import ndimage
 
 from brainseg_bids.surfaces.kernels import (
+    Vector,
     compile_helper,
     compile_kernel,
     cross,
@@ -16,7 +16,10 @@ from brainseg_bids.surfaces.search import build_face_grid
 
 _CELL_MM = 1.5
 # Faces whose vertices are all farther apart than this are assumed not to cross after a small move
-_BLOCK_CELLS = 3
+_NEARBY_CELLS = 3
+# The grid that marks those cells wraps around, which can only add faces to the test
+_GRID_SIZE = 128
+_GRID_MASK, _GRID_OFFSET = _GRID_SIZE - 1, 32 * _GRID_SIZE
 # In each round, the fraction of the way to the fallback surface that an offending vertex moves
 _RETREAT_FRACTIONS = np.geomspace(0.015, 0.6, 30)
 
@@ -28,16 +31,15 @@ def find_intersecting_faces(
 
     If ``is_moved`` (vertex,) is given, only pairs of faces with such a vertex are tested.
     """
-    cells = (vertices - np.array([column.min() for column in vertices.T], float)) / _CELL_MM
     if is_moved is None:
-        return _test_pairs(cells, faces, np.ones(len(faces), bool), *build_face_grid(cells, faces))
-    blocks = tuple((cells.T / _BLOCK_CELLS).astype(int))
-    is_near = np.zeros([column.max() + 1 for column in blocks], bool)
-    is_near[tuple(column[is_moved] for column in blocks)] = True
-    is_candidate = _find_faces(ndimage.maximum_filter(is_near, 3)[blocks], faces)
-    nearby, is_crossing = faces[is_candidate], np.zeros(len(faces), bool)
-    grid = build_face_grid(cells, nearby)
-    is_crossing[is_candidate] = _test_pairs(cells, nearby, _find_faces(is_moved, nearby), *grid)
+        return _find_crossings(vertices, faces, np.ones(len(faces), bool))
+    selected, is_tested = _select_nearby_faces(np.ascontiguousarray(vertices), faces, is_moved)
+    is_crossing = np.zeros(len(faces), bool)
+    if selected.size:
+        used, local_faces = np.unique_inverse(faces[selected])
+        is_crossing[selected] = _find_crossings(
+            vertices[used], local_faces.astype(np.int32), is_tested
+        )
     return is_crossing
 
 
@@ -70,8 +72,47 @@ def remove_intersections(
     return vertices
 
 
-def _find_faces(is_member: np.ndarray, faces: np.ndarray) -> np.ndarray:
-    return is_member[faces[:, 0]] | is_member[faces[:, 1]] | is_member[faces[:, 2]]
+def _find_crossings(vertices: np.ndarray, faces: np.ndarray, is_tested: np.ndarray) -> np.ndarray:
+    cells = (vertices - np.array([column.min() for column in vertices.T], float)) / _CELL_MM
+    return _test_pairs(cells, faces, is_tested, *build_face_grid(cells, faces))
+
+
+@compile_helper
+def _get_hashed_cell(point: Vector) -> int:
+    """Return the index of the cell of ``point``, in a grid that repeats along each axis."""
+    i, j, k = (
+        int(point[0] / _CELL_MM + _GRID_OFFSET) & _GRID_MASK,
+        int(point[1] / _CELL_MM + _GRID_OFFSET) & _GRID_MASK,
+        int(point[2] / _CELL_MM + _GRID_OFFSET) & _GRID_MASK,
+    )
+    return (i * _GRID_SIZE + j) * _GRID_SIZE + k
+
+
+@compile_kernel
+def _select_nearby_faces(
+    vertices: np.ndarray, faces: np.ndarray, is_moved: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the faces near a vertex of ``is_moved``, and whether each has such a vertex."""
+    is_marked = np.zeros(_GRID_SIZE**3, np.bool_)
+    for vertex in range(len(vertices)):
+        if is_moved[vertex]:
+            x, y, z = get_vector(vertices, vertex)
+            for i in range(-_NEARBY_CELLS, _NEARBY_CELLS + 1):
+                for j in range(-_NEARBY_CELLS, _NEARBY_CELLS + 1):
+                    for k in range(-_NEARBY_CELLS, _NEARBY_CELLS + 1):
+                        point = x + i * _CELL_MM, y + j * _CELL_MM, z + k * _CELL_MM
+                        is_marked[_get_hashed_cell(point)] = True
+    flags = np.empty(len(vertices), np.uint8)
+    for vertex in range(len(vertices)):
+        is_near = is_marked[_get_hashed_cell(get_vector(vertices, vertex))]
+        flags[vertex] = is_near + 2 * is_moved[vertex]
+    selected, is_tested, count = np.empty(len(faces), np.int32), np.empty(len(faces), np.bool_), 0
+    for face in range(len(faces)):
+        flag = max(flags[faces[face, 0]], flags[faces[face, 1]], flags[faces[face, 2]])
+        if flag > 0:
+            selected[count], is_tested[count] = face, flag > 1
+            count += 1
+    return selected[:count], is_tested[:count]
 
 
 @compile_helper
@@ -106,23 +147,29 @@ def _test_pairs(
 ) -> np.ndarray:
     is_crossing, is_complete = np.zeros(len(faces), np.bool_), is_tested.all()
     for cell in range(len(offsets) - 1):
-        for slot in range(offsets[cell], offsets[cell + 1]):
-            face = members[slot]
+        start, stop = np.uintp(offsets[cell]), np.uintp(offsets[cell + 1])
+        if stop < start + 2:
+            continue
+        i, j, k = cell // (shape[1] * shape[2]), cell // shape[2] % shape[1], cell % shape[2]
+        for slot in range(start, stop):
+            face = np.uintp(members[slot])
             if not is_tested[face]:
                 continue
-            for other_slot in range(slot + 1 if is_complete else offsets[cell], offsets[cell + 1]):
-                other = members[other_slot]
-                if other_slot <= slot and is_tested[other]:
-                    continue
+            low = boxes[face, 0], boxes[face, 1], boxes[face, 2]
+            high = boxes[face, 3], boxes[face, 4], boxes[face, 5]
+            for other_slot in range(slot + np.uintp(1) if is_complete else start, stop):
+                other = np.uintp(members[other_slot])
                 # A pair is tested once: in the first cell of its boxes' overlap
-                x = max(boxes[face, 0], boxes[other, 0])
-                y = max(boxes[face, 1], boxes[other, 1])
-                z = max(boxes[face, 2], boxes[other, 2])
+                x, y = max(low[0], boxes[other, 0]), max(low[1], boxes[other, 1])
+                z = max(low[2], boxes[other, 2])
                 if (
-                    (x <= min(boxes[face, 3], boxes[other, 3]))
-                    & (y <= min(boxes[face, 4], boxes[other, 4]))
-                    & (z <= min(boxes[face, 5], boxes[other, 5]))
-                    & ((int(x) * shape[1] + int(y)) * shape[2] + int(z) == cell)
+                    (x <= min(high[0], boxes[other, 3]))
+                    & (y <= min(high[1], boxes[other, 4]))
+                    & (z <= min(high[2], boxes[other, 5]))
+                    & (x >= i)
+                    & (y >= j)
+                    & (z >= k)
+                    & ((other_slot > slot) | (not is_tested[other]))
                 ) and (
                     _has_piercing_edge(vertices, faces, face, other)
                     or _has_piercing_edge(vertices, faces, other, face)

@@ -24,7 +24,9 @@ def compile_helper(function: Callable[..., Any]) -> Any:
 
 @compile_helper
 def get_vector(array: np.ndarray, row: int) -> Vector:
-    return np.float64(array[row, 0]), np.float64(array[row, 1]), np.float64(array[row, 2])
+    # An unsigned index is not checked for wrapping around
+    index = np.uintp(row)
+    return np.float64(array[index, 0]), np.float64(array[index, 1]), np.float64(array[index, 2])
 
 
 @compile_helper

@@ -63,11 +63,11 @@ class Mesh:
 
     def compute_normals(self, vertices: np.ndarray) -> np.ndarray:
         """Return each vertex's outward unit normal, as float32."""
-        return self._measure_vertices(vertices)[0]
+        return self.measure_vertices(vertices)[0]
 
     def compute_areas(self, vertices: np.ndarray) -> np.ndarray:
         """Return a third of the area of each vertex's faces."""
-        return self._measure_vertices(vertices)[1]
+        return self.measure_vertices(vertices)[1]
 
     def compute_curvature(self, vertices: np.ndarray) -> np.ndarray:
         """Return the smoothed mean curvature in 1/mm. It is positive in sulci, as FreeSurfer's."""
@@ -78,7 +78,8 @@ class Mesh:
         # A circle of curvature k rises by k d² / 2 at the distance d
         return 2 * self.smooth_values(heights, 4) / self.smooth_values(squares, 4)
 
-    def _measure_vertices(self, vertices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def measure_vertices(self, vertices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the results of `compute_normals` and `compute_areas`, in one pass."""
         return _sum_faces(np.ascontiguousarray(vertices, np.float32), self.offsets, self.corners)
 
 

@@ -8,7 +8,8 @@ from brainseg_bids.surfaces.template import CLASS_COUNT
 
 # The distances outside the white surface at which a vertex looks for cortex, in order
 _DEPTHS_MM = (1.0, 1.5, 0.5)
-_SMOOTHING_COUNT = 25
+# Where the medial wall has this prior, a vertex that no cortex covers belongs to it
+_MIN_WALL_PRIOR = 0.05
 
 
 def sample_parcels(mesh: Mesh, white: np.ndarray, parcels: np.ndarray) -> np.ndarray:
@@ -24,16 +25,14 @@ def find_covered_vertices(mesh: Mesh, sampled: np.ndarray) -> np.ndarray:
     return mesh.smooth_values(sampled > 0, 8) > 0.5
 
 
-def fuse_parcels(mesh: Mesh, sampled: np.ndarray, priors: np.ndarray) -> np.ndarray:
-    """Label each vertex by a vote of ``sampled`` (vertex,) and ``priors`` (vertex, class).
+def label_vertices(mesh: Mesh, is_covered: np.ndarray, priors: np.ndarray) -> np.ndarray:
+    """Give each vertex its most probable class in the registered ``priors`` (vertex, class).
 
-    Each class, including the medial wall, forms one connected region.
+    ``is_covered`` is from `find_covered_vertices`. Each class, including the medial wall, forms
+    one connected region.
     """
-    votes = priors.astype(np.float32)
-    votes[np.arange(len(votes)), sampled] += 1
-    votes = mesh.smooth_values(votes, _SMOOTHING_COUNT)
-    votes[~find_covered_vertices(mesh, sampled) & (priors[:, 0] > 0.05), 0] = np.inf
-    return _remove_islands(mesh, votes.argmax(axis=1))
+    is_wall = ~is_covered & (priors[:, 0] > _MIN_WALL_PRIOR)
+    return _remove_islands(mesh, np.where(is_wall, 0, priors.argmax(axis=1)))
 
 
 def _remove_islands(mesh: Mesh, labels: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from brainseg_bids.image.sampling import sample_channels
 from brainseg_bids.surfaces.intersections import remove_intersections
 from brainseg_bids.surfaces.mesh import Mesh, dot_rows, normalize_rows
 from brainseg_bids.surfaces.search import cast_rays
-from brainseg_bids.surfaces.topology import correct_topology, extract_mesh
+from brainseg_bids.surfaces.topology import correct_topology, extract_mesh, remove_simple_points
 
 # These two were chosen to match FreeSurfer on two heads. A level below 0.5 keeps thin blades of WM,
 # and moves a straight boundary outward by about 0.1 mm
@@ -32,10 +32,16 @@ class WhiteSurface(NamedTuple):
     defect_count: int
 
 
-def place_white_surface(inner: np.ndarray) -> WhiteSurface:
-    """Find the boundary of ``inner``, the fraction of each voxel inside the white surface."""
+def place_white_surface(inner: np.ndarray, removable: np.ndarray | None = None) -> WhiteSurface:
+    """Find the boundary of ``inner``, the fraction of each voxel inside the white surface.
+
+    The voxels of the mask ``removable`` are left outside wherever that creates no handle.
+    """
     field = _sharpen_volume(inner, _WHITE_SHARPENING) + np.float32(0.5 - _WHITE_LEVEL)
     mask, defect_count = correct_topology(field.clip(0, 1))
+    if removable is not None:
+        mask = remove_simple_points(mask, removable)
+        field[removable & ~mask] = 0
     initial, mesh = extract_mesh(mask)
     # Where the topology was corrected, the mask decides
     field = np.where(mask, field.clip(0.6, 1.3), field.clip(-0.3, 0.4))

@@ -29,12 +29,13 @@ class Stage(NamedTuple):
 
 
 STAGES = (
-    Stage(600, 20, 16, 5, 0, 50),
-    Stage(2400, 5, 12, 14, 1, 50),
-    Stage(9000, 1, 6, 14, 3, 30),
+    Stage(150, 40, 16, 2, 0, 50),
+    Stage(600, 20, 24, 4, 0, 35),
+    Stage(2400, 5, 14, 9, 1, 14),
+    Stage(9000, 1, 5, 9, 3, 8),
 )
 _SWEEP_COUNT = 8
-# Of fsaverage's medial wall to its cortex. That wall dips around the hippocampus, and ours does not
+# Of fsaverage's medial wall to its cortex, on the sphere
 _WALL_AREA_RATIO = 0.1
 
 

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from brainseg_bids.surfaces.hierarchy import Level
+from brainseg_bids.surfaces.inflation import measure_shrinkage
 from brainseg_bids.surfaces.kernels import (
     add_scaled,
     compile_kernel,
@@ -26,6 +27,9 @@ from brainseg_bids.surfaces.mesh import Mesh, dot_rows, normalize_rows
 # The weight of area against angles
 _BARRIER_WEIGHT = 2.0
 _OVERRELAXATION = 1.5
+# Inflation shrinks a pocket or a spike up to 500-fold. One such vertex in a coarse level would
+# claim a large part of the sphere
+_MAX_DENSITY_RATIO = 1.8
 # The vertex updates that a new level gets, within limits on the sweeps
 _UPDATE_COUNT = 30000
 _TETRAHEDRON = normalize_rows(np.array([[1.0, 1, 1], [1, -1, -1], [-1, 1, -1], [-1, -1, 1]]))
@@ -53,10 +57,8 @@ class SphereEmbedding:
 
     def __init__(self, levels: Sequence[Level], shape: np.ndarray, areas: np.ndarray) -> None:
         self._pending, self._shape = list(reversed(levels)), shape
-        mesh = levels[-1].mesh
-        self._densities = mesh.smooth_values(areas, 10) / mesh.smooth_values(
-            mesh.compute_areas(shape), 10
-        )
+        densities = measure_shrinkage(levels[-1].mesh, areas, shape)
+        self._densities = densities.clip(0, _MAX_DENSITY_RATIO * np.median(densities))
         self._enter_next_level()
         self.points = _TETRAHEDRON * np.sign(np.linalg.det(_TETRAHEDRON[self.level.mesh.faces[0]]))
 

@@ -1,4 +1,4 @@
-"""FreeSurfer's fsaverage at 10,242 vertices, with this package's parcel priors."""
+"""FreeSurfer's fsaverage at 10,242 vertices, with its parcels as priors."""
 
 from functools import cache
 from pathlib import Path

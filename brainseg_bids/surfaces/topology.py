@@ -10,7 +10,13 @@ import numpy as np
 from scipy import ndimage
 from skimage.measure import marching_cubes
 
-from brainseg_bids.image.morphology import dilate_mask, fill_holes, find_largest_component
+from brainseg_bids.image.morphology import (
+    dilate_mask,
+    fill_holes,
+    find_bounding_box,
+    find_largest_component,
+    make_slices,
+)
 from brainseg_bids.surfaces.kernels import compile_helper, compile_kernel
 from brainseg_bids.surfaces.mesh import Mesh
 
@@ -62,6 +68,17 @@ def correct_topology(fraction: np.ndarray) -> CorrectedMask:
     _grow_region(inside, (smoothed + 0.1 * depths.clip(0, 5)) / 1.5, mask, is_6_connected=True)
     cut_count = ndimage.label(mask & ~inside, np.ones((3, 3, 3)))[1]
     return CorrectedMask(inside, int(is_cheap.sum()) + cut_count)
+
+
+def remove_simple_points(mask: np.ndarray, removable: np.ndarray) -> np.ndarray:
+    """Remove from ``mask`` as much of ``removable`` as its topology allows, from the outside in."""
+    outside = ~mask
+    if removable.any():
+        box = make_slices(*find_bounding_box(removable, 1))
+        region = outside[box].copy()
+        _grow_region(region, np.ones(region.shape), removable[box], is_6_connected=False)
+        outside[box] = region
+    return ~outside
 
 
 def extract_mesh(mask: np.ndarray) -> tuple[np.ndarray, Mesh]:

@@ -82,6 +82,23 @@ def test_the_thickness_on_fsaverage_has_its_pattern(files, side):
     assert np.corrcoef(actual[is_cortex], expected[is_cortex])[0, 1] > 0.4
 
 
+@pytest.mark.parametrize("side", SIDES)
+@pytest.mark.parametrize("name", ["entorhinal", "parahippocampal", "insula", "precentral"])
+def test_the_priors_lie_where_fsaverage_has_their_anatomy(side, name):
+    path = datasets.fetch_surf_fsaverage()[f"white_{side}"]
+    (key,) = (key for key, value in PARCEL_NAMES.items() if value == name)
+    is_member = load_template(side).priors.argmax(axis=1) == key
+    actual = surface.load_surf_mesh(path).coordinates[is_member].mean(axis=0)
+    # Approximate stereotaxic coordinates on the right side, in mm
+    x, y, z = {
+        "entorhinal": (24, -7, -32),
+        "parahippocampal": (26, -32, -17),
+        "insula": (35, -2, -2),
+        "precentral": (38, -9, 43),
+    }[name]
+    assert np.linalg.norm(actual - [x if side == "right" else -x, y, z]) < 8
+
+
 def test_the_tables_have_plausible_values_from_the_surfaces(measured, files):
     assert measured.surfaces.metadata["SurfaceWarnings"] == []
     table = measured.to_table().query("level == 'cortex'").set_index("name")

@@ -11,7 +11,7 @@ from skimage.measure import euler_number
 
 from brainseg_bids.image.grids import get_data
 from brainseg_bids.surfaces.hierarchy import build_hierarchy
-from brainseg_bids.surfaces.inflation import inflate_surface
+from brainseg_bids.surfaces.inflation import inflate_surface, measure_spike_area
 from brainseg_bids.surfaces.intersections import find_intersecting_faces, remove_intersections
 from brainseg_bids.surfaces.mesh import normalize_rows
 from brainseg_bids.surfaces.placement import place_pial_surface, place_white_surface
@@ -122,6 +122,35 @@ def test_a_folded_surface_covers_the_sphere_once():
     embedding.refine()
     assert np.linalg.det(embedding.points[mesh.faces]).min() > 0
     assert mesh.compute_areas(embedding.points).sum() == pytest.approx(4 * np.pi, rel=0.01)
+
+
+@cache
+def inflate_ball(has_spike):
+    """Return the white surface and the inflated vertices of a ball with a radius of 16 mm."""
+    x, y, z = np.indices((44, 44, 72)) - 22
+    inner = (16.5 - np.sqrt(x**2 + y**2 + z**2)).clip(0, 1)
+    if has_spike:
+        inner = np.maximum(inner, (2 - np.hypot(x, y)).clip(0, 1) * (z > 0) * (z < 42))
+    white = place_white_surface(np.float32(inner))
+    return white, inflate_surface(white.mesh, white.vertices)[0]
+
+
+@pytest.mark.parametrize(("has_spike", "expected_mm2"), [(False, 0), (True, 2 * np.pi * 1.6 * 26)])
+def test_a_spike_is_measured(has_spike, expected_mm2):
+    (vertices, mesh, *_), inflated = inflate_ball(has_spike)
+    is_cortex = np.ones(mesh.vertex_count, bool)
+    actual_mm2 = measure_spike_area(mesh, mesh.compute_areas(vertices), inflated, is_cortex)
+    # The base of the cylinder spreads over the ball, and only the rest collapses
+    assert expected_mm2 / 2 <= actual_mm2 <= expected_mm2
+
+
+def test_a_spike_does_not_displace_the_rest_of_the_sphere():
+    (vertices, mesh, *_), inflated = inflate_ball(True)
+    areas = mesh.compute_areas(vertices)
+    embedding = SphereEmbedding(build_hierarchy(mesh, inflated), inflated, areas)
+    embedding.refine()
+    lower_half_area = mesh.compute_areas(embedding.points)[vertices[:, 2] < 22].sum()
+    assert lower_half_area == pytest.approx(2 * np.pi, rel=0.2)
 
 
 def test_registration_undoes_a_known_warp_of_the_template():

@@ -1,5 +1,6 @@
 """An atlas on the grid of a stored result, with the statistics of its labels."""
 
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +16,7 @@ from brainseg_bids.image.label_maps import read_labels
 from brainseg_bids.image.morphology import find_bounding_box, make_slices
 from brainseg_bids.image.reading import read_volume
 from brainseg_bids.morphometry import MORPHOMETRY_VERSION
+from brainseg_bids.outputs.atlas.annotations import SurfaceAtlas
 from brainseg_bids.outputs.atlas.files import ATLAS_COLUMNS, AtlasFiles, round_statistics
 from brainseg_bids.outputs.atlas.inputs import Atlas
 from brainseg_bids.outputs.cortex.files import MorphometryFiles
@@ -24,10 +26,10 @@ from brainseg_bids.outputs.steps import Step
 
 
 @dataclass(frozen=True)
-class AtlasStep(Step[ScanFiles]):
-    """Measures one atlas. It follows the `SpaceStep` of its template."""
+class BaseAtlasStep[AtlasType: Atlas | SurfaceAtlas](Step[ScanFiles]):
+    """Measures one atlas, again whenever its configuration changes."""
 
-    atlas: Atlas
+    atlas: AtlasType
 
     @property
     def name(self) -> str:
@@ -37,13 +39,22 @@ class AtlasStep(Step[ScanFiles]):
     def description(self) -> str:
         return f"measure the atlas {self.atlas.label}"
 
-    def estimate_memory_mb(self, voxel_counts: Sequence[int]) -> int:
-        return 500
-
     def is_current(self, files: ScanFiles) -> bool:
         return AtlasFiles(files, self.atlas.label).file_set.is_current(
             self._build_configuration(files)
         )
+
+    @abstractmethod
+    def _build_configuration(self, files: ScanFiles) -> dict[str, Any]:
+        """Build the ``Recipe`` of the atlas's files."""
+
+
+@dataclass(frozen=True)
+class AtlasStep(BaseAtlasStep[Atlas]):
+    """Measures an atlas of a template. It follows the `SpaceStep` of that template."""
+
+    def estimate_memory_mb(self, voxel_counts: Sequence[int]) -> int:
+        return 500
 
     def write(self, files: ScanFiles, work_directory: Path, thread_count: int) -> None:
         from brainseg_bids.morphometry.cortex import INPUT_MAPS

@@ -12,30 +12,17 @@ from brainseg_bids.files import compute_digest
 from brainseg_bids.image.grids import get_data, make_image_like
 from brainseg_bids.outputs.atlas.annotations import SurfaceAtlas
 from brainseg_bids.outputs.atlas.files import SURFACE_ATLAS_COLUMNS, AtlasFiles, round_statistics
-from brainseg_bids.outputs.steps import Step
+from brainseg_bids.outputs.atlas.step import BaseAtlasStep
 from brainseg_bids.outputs.surfaces.files import SurfaceFiles
 from brainseg_bids.outputs.surfaces.step import build_surface_configuration
 
 
 @dataclass(frozen=True)
-class SurfaceAtlasStep(Step[ScanFiles]):
-    """Measures one atlas. It follows `SurfaceStep`."""
-
-    atlas: SurfaceAtlas
-
-    @property
-    def name(self) -> str:
-        return f"atlas_{self.atlas.label}"
-
-    @property
-    def description(self) -> str:
-        return f"measure the atlas {self.atlas.label}"
+class SurfaceAtlasStep(BaseAtlasStep[SurfaceAtlas]):
+    """Measures an atlas of fsaverage. It follows `SurfaceStep`."""
 
     def estimate_memory_mb(self, voxel_counts: Sequence[int]) -> int:
         return 300
-
-    def is_current(self, files: ScanFiles) -> bool:
-        return AtlasFiles(files, self.atlas.label).file_set.is_current(self._build_configuration())
 
     def write(self, files: ScanFiles, work_directory: Path, thread_count: int) -> None:
         from brainseg_bids.morphometry.surfaces import Ribbon, summarize_vertices
@@ -68,9 +55,9 @@ class SurfaceAtlasStep(Step[ScanFiles]):
         }
         names = {index: name for index, (name, _) in atlas.table.items()}
         target.write(
-            image, names, measurements, self._build_configuration(), thread_count, annotations
+            image, names, measurements, self._build_configuration(files), thread_count, annotations
         )
 
-    def _build_configuration(self) -> dict[str, Any]:
+    def _build_configuration(self, files: ScanFiles) -> dict[str, Any]:
         names = compute_digest(list(self.atlas.table.items()))
         return build_surface_configuration() | {"AtlasSHA256": self.atlas.sha256, "Names": names}

@@ -1,6 +1,6 @@
 """GIFTI files with the metadata that Connectome Workbench reads."""
 
-from base64 import b64decode, b64encode
+from base64 import b64encode
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -77,11 +77,17 @@ def _encode_arrays(
     side: str, arrays: list[gifti.GiftiDataArray], labels: gifti.GiftiLabelTable | None = None
 ) -> bytes:
     metadata = gifti.GiftiMetaData(name_structure(side))
+    # nibabel's own compression would take five seconds a scan, so it writes only the structure
+    contents = [
+        array.data.astype(nb.nifti1.data_type_codes.dtype[array.datatype]).tobytes()
+        for array in arrays
+    ]
+    for array in arrays:
+        array.data = array.data[:1]
     image = gifti.GiftiImage(meta=metadata, labeltable=labels, darrays=arrays)
-    # nibabel's own compression would take five seconds a scan
-    head, *parts = image.to_bytes().split(b"<Data>")
-    for part in parts:
-        data, tail = part.split(b"</Data>")
-        head = head.replace(b'Encoding="Base64Binary"', b'Encoding="GZipBase64Binary"')
-        head += b"<Data>%b</Data>%b" % (b64encode(isal_zlib.compress(b64decode(data))), tail)
+    document = image.to_bytes().replace(b'Encoding="Base64Binary"', b'Encoding="GZipBase64Binary"')
+    head, *parts = document.split(b"<Data>")
+    for part, content in zip(parts, contents, strict=True):
+        tail = part.split(b"</Data>")[1]
+        head += b"<Data>%b</Data>%b" % (b64encode(isal_zlib.compress(content)), tail)
     return head

@@ -31,6 +31,9 @@ _METRICS = {
     "depth_correlation": QualityMetric(
         "Match with fsaverage", "The correlation of the sulcal depth with fsaverage's."
     ),
+    "spike_area_mm2": QualityMetric(
+        "Spikes, mm²", "The cortex's white surface that lies in narrow spikes or pockets."
+    ),
     "unmeasured_fraction": QualityMetric(
         "Unmeasured cortex", "The fraction of the parcels' vertices that have no thickness."
     ),

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import PIL.Image
-import PIL.ImageDraw
+import PIL.ImageColor
 from nibabel.affines import apply_affine
 from scipy import ndimage
 
@@ -37,21 +37,26 @@ def render_slices(hemispheres: Sequence[Hemisphere], image: Image, brain: Image)
         coordinates = np.moveaxis(apply_affine(to_voxels, points), -1, 0)
         values = ndimage.map_coordinates(voxels, coordinates, float, order=1) / display_maximum
         tile = PIL.Image.fromarray((255 * values.clip(0, 1)).astype(np.uint8))
-        tile = tile.resize((_TILE_SIZE, _TILE_SIZE)).convert("RGB")
-        drawing = PIL.ImageDraw.Draw(tile)
+        pixels = np.array(tile.resize((_TILE_SIZE, _TILE_SIZE)).convert("RGB"))
         for item in hemispheres:
             for surface, color in (item.pial, LINE_COLORS["GM"]), (item.white, LINE_COLORS["WM"]):
                 segments = _intersect_plane(surface, item.faces, axis, level)[..., others]
-                pixels = (segments - start[others]) * _TILE_SIZE / side_mm
-                for segment in pixels.reshape(-1, 4).tolist():
-                    drawing.line(segment, color)
-        return tile.transpose(PIL.Image.Transpose.FLIP_TOP_BOTTOM)
+                _draw_segments(pixels, (segments - start[others]) * _TILE_SIZE / side_mm, color)
+        return PIL.Image.fromarray(pixels[::-1])
 
     rows = [
         concatenate_tiles([render_plane(PLANES[n].axis, _POSITIONS[n][row]) for n in PLANES], 1)
         for row in range(2)
     ]
     return encode_image(concatenate_tiles(rows), "jpeg", quality=80, subsampling=0)
+
+
+def _draw_segments(pixels: np.ndarray, segments: np.ndarray, color: str) -> None:
+    """Draw on ``pixels`` (row, column, 3). ``segments`` (segment, 2, 2) have a column and a row."""
+    starts, vectors = segments[:, 0], segments[:, 1] - segments[:, 0]
+    fractions = np.linspace(0, 1, int(np.abs(vectors).max(initial=0)) + 2)[:, None, None]
+    columns, rows = (starts + fractions * vectors).astype(int).T
+    pixels[rows, columns] = PIL.ImageColor.getrgb(color)
 
 
 def _intersect_plane(
