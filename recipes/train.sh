@@ -41,5 +41,13 @@ train_stage t1w2 t1w1/tissue.onnx "${t1w[@]}" --constants prior_exponent=1.6 \
 train_stage other4 other3/tissue.onnx "${other[@]}" --lesion-weight 0.04 \
     --steps 2000 --batch 1 --scan-batch 3 --learning-rate 0.0012 --seed 6
 
+flair=(--contrasts FLAIR --hold-back training_seg_20 P10 P20 P30 P31 --patch 40 --pair-percent 0
+    --batch 1 --scan-batch 3 --lesion-weight 0.04)
+train_stage flair1 other4/tissue.onnx "${flair[@]}" --steps 1250 --learning-rate 0.0012 --seed 7
+# Patches are also drawn at the teacher's false lesions, so the network now teaches itself
+teachers=({t1w1,flair1}/tissue.onnx)
+train_stage flair2 flair1/tissue.onnx "${flair[@]}" --steps 600 --learning-rate 0.0006 --seed 8
+
 cp t1w2/tissue.onnx .
 cp other4/tissue.onnx tissue_other.onnx
+cp flair2/tissue.onnx tissue_flair.onnx

@@ -8,6 +8,7 @@ from brainseg_bids.settings.fields import define_setting
 from brainseg_bids.settings.fit import FitSettings
 
 NETWORK_DIRECTORY = Path(__file__).parents[1] / "data" / "networks"
+_TISSUE_NETWORKS = {"T1w": "tissue", "FLAIR": "tissue_flair"}
 DEFAULT_CONTRAST = "T1w"
 PRIMARY_CONTRASTS = (DEFAULT_CONTRAST, "T2w", "FLAIR", "PDw")
 
@@ -37,5 +38,6 @@ class Settings:
         """Return the file of the "mask", "tissue" or "parcels" network."""
         if name == "tissue" and self.model:
             return Path(self.model)
-        is_other = name == "tissue" and self.contrast != DEFAULT_CONTRAST
-        return NETWORK_DIRECTORY / ("tissue_other.onnx" if is_other else f"{name}.onnx")
+        if name == "tissue":
+            name = _TISSUE_NETWORKS.get(self.contrast, "tissue_other")
+        return NETWORK_DIRECTORY / f"{name}.onnx"

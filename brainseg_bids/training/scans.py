@@ -26,6 +26,8 @@ _JITTER = 0.25
 _BRIGHT_CONTRAST_SIGMA = 0.2
 # The fraction of its contrast that a lesion may lose
 _FADING_PROBABILITY, _MAX_FADING, _FADING_SIGMA_VOXELS = 0.4, 0.5, 1.5
+# Decides where the teacher gives a false lesion no other class
+_WM_SHARE = 0.01
 
 
 @dataclass(frozen=True)
@@ -98,9 +100,7 @@ def sample_scan_patch(
     fractions = _sample_volume(scan.classes, target_positions) / 255
     if scan.lesions is not None:
         (lesions,) = _sample_volume(scan.lesions, positions) / 255
-        fractions[Region.CEREBRAL_WM] += fractions[LESION_INDEX]
-        fractions *= 1 - lesions
-        fractions[LESION_INDEX] = lesions
+        replace_lesions(fractions, lesions)
     if scan.contrast != "T1w":
         image += _vary_contrast(rng, fractions[LESION_INDEX]) * (image - 1).clip(0)
     # Another scan of the person may show a part that was cut or stripped from this one
@@ -119,6 +119,18 @@ def sample_scan_patch(
         "structures": np.repeat(parents, spec.group_sizes, axis=0) * structures,
         "weight": np.array(scan.weight, np.float32),
     }
+
+
+def replace_lesions(fractions: np.ndarray, lesions: np.ndarray) -> None:
+    """Replace the teacher's lesions in ``fractions`` (class, ...) by ``lesions``, in place.
+
+    A false lesion goes to the teacher's other classes, since it may lie outside the white matter.
+    """
+    total = fractions.sum(axis=0)
+    fractions[Region.CEREBRAL_WM] += _WM_SHARE * fractions[LESION_INDEX]
+    fractions[LESION_INDEX] = 0
+    fractions *= total * (1 - lesions) / np.maximum(fractions.sum(axis=0), 1e-9)
+    fractions[LESION_INDEX] = lesions
 
 
 def _vary_contrast(rng: np.random.Generator, lesions: np.ndarray) -> np.ndarray:

@@ -36,7 +36,7 @@ _LESION_ORDER = ("FLAIR", "T2w", "PDw", "T1w")
 _MIN_CORRELATION = 0.6
 # Where the teacher had no T1w, it only keeps the unlabeled classes from drifting
 _WEAK_TEACHER_WEIGHT = 0.3
-_LESION_CENTER_COUNT, _FALSE_LESION_CENTER_COUNT = 1500, 500
+_LESION_CENTER_COUNT, _FALSE_LESION_CENTER_COUNT = 1500, 900
 
 
 class _Prediction(NamedTuple):

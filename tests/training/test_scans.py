@@ -139,3 +139,17 @@ def test_a_lesion_mask_on_another_grid_is_refused(head, tmp_path):
     write_dataset(tmp_path, {"sub-a_FLAIR.nii": head, "sub-a_lesions.nii": mask})
     with pytest.raises(InputError, match="not that of any of its scans"):
         load_scans(tmp_path, "FLAIR")
+
+
+def test_a_false_lesion_becomes_the_teachers_next_class():
+    from brainseg_bids.training.scans import replace_lesions
+
+    fractions = np.zeros((len(SPEC.classes), 4))
+    # A false lesion in the vermis, a certain false one, a missed one, and an ignored voxel
+    fractions[LESION_INDEX] = 0.6, 1, 0, 0
+    fractions[Region.CEREBELLAR_GM, 0], fractions[Region.CEREBRAL_CORTEX, 2] = 0.4, 1
+    replace_lesions(fractions, np.array([0, 0, 0.75, 0]))
+    assert fractions[Region.CEREBELLAR_GM, 0] > 0.98
+    assert fractions[Region.CEREBRAL_WM, 1] == pytest.approx(1)
+    assert fractions[[Region.CEREBRAL_CORTEX, LESION_INDEX], 2] == pytest.approx([0.25, 0.75])
+    assert fractions.sum(axis=0) == pytest.approx([1, 1, 1, 0])
