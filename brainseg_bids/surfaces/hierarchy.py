@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from brainseg_bids.surfaces.kernels import compile_kernel, compute_squared_distance, get_vector
+from brainseg_bids.compilation import compile_kernel
+from brainseg_bids.surfaces.kernels import compute_squared_distance, get_vector
 from brainseg_bids.surfaces.mesh import Mesh
 
 

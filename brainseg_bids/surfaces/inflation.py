@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from brainseg_bids.surfaces.kernels import compile_kernel
+from brainseg_bids.compilation import compile_kernel
 from brainseg_bids.surfaces.mesh import Mesh, dot_rows
 
 _ROUND_COUNT = 14

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from brainseg_bids.compilation import compile_kernel
 from brainseg_bids.surfaces.kernels import (
     Vector,
     compile_helper,
-    compile_kernel,
     cross,
     dot,
     get_vector,

@@ -6,8 +6,6 @@ from typing import Any
 import numba
 import numpy as np
 
-from brainseg_bids.compilation import compile_kernel as compile_kernel
-
 type Vector = tuple[float, float, float]
 
 

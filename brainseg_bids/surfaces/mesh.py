@@ -5,9 +5,9 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
+from brainseg_bids.compilation import compile_kernel
 from brainseg_bids.surfaces.kernels import (
     add_scaled,
-    compile_kernel,
     cross,
     dot,
     get_vector,

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from brainseg_bids.compilation import compile_kernel
 from brainseg_bids.surfaces.kernels import (
     compile_helper,
-    compile_kernel,
     cross,
     dot,
     get_vector,

@@ -9,11 +9,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from brainseg_bids.compilation import compile_kernel
 from brainseg_bids.surfaces.hierarchy import Level
 from brainseg_bids.surfaces.inflation import measure_shrinkage
 from brainseg_bids.surfaces.kernels import (
     add_scaled,
-    compile_kernel,
     compute_squared_distance,
     cross,
     dot,

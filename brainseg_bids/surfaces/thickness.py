@@ -3,9 +3,9 @@
 import numpy as np
 
 from brainseg_bids.algorithms.thickness import MAX_THICKNESS_MM
+from brainseg_bids.compilation import compile_kernel
 from brainseg_bids.surfaces.kernels import (
     add_scaled,
-    compile_kernel,
     compute_squared_distance,
     cross,
     dot,

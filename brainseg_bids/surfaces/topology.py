@@ -10,6 +10,7 @@ import numpy as np
 from scipy import ndimage
 from skimage.measure import marching_cubes
 
+from brainseg_bids.compilation import compile_kernel
 from brainseg_bids.image.morphology import (
     dilate_mask,
     fill_holes,
@@ -17,7 +18,7 @@ from brainseg_bids.image.morphology import (
     find_largest_component,
     make_slices,
 )
-from brainseg_bids.surfaces.kernels import compile_helper, compile_kernel
+from brainseg_bids.surfaces.kernels import compile_helper
 from brainseg_bids.surfaces.mesh import Mesh
 
 # The volume must be empty this close to its edges
