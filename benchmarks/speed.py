@@ -65,6 +65,7 @@ def list_main_rows(inputs: Inputs, previous: Path | None) -> list[Row]:
     rows = [
         Row("`brainseg segment`", lambda: segment),
         Row("`brainseg segment --morphometry`", lambda: [*segment, "--morphometry"]),
+        Row("`brainseg segment --surfaces`", lambda: [*segment, "--surfaces"]),
         Row(
             "BIDS-App, one participant, with its report", lambda: build_app_command(get_dataset(1))
         ),
